@@ -1,0 +1,103 @@
+// Package certs loads certificates from files that may be rotated at any
+// moment, and reads a node's name from its certificate.
+package certs
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"log/slog"
+)
+
+// KeyPair is a certificate and its key, kept up to date with their files.
+type KeyPair struct {
+	files *watched[*tls.Certificate]
+}
+
+// LoadKeyPair reads a PEM certificate chain and its key, which may share a file.
+func LoadKeyPair(certFile, keyFile string, log *slog.Logger) (*KeyPair, error) {
+	files, err := watch([]string{certFile, keyFile}, log, func(content [][]byte) (*tls.Certificate, error) {
+		return ParseKeyPair(content[0], content[1])
+	})
+	if err != nil {
+		return nil, fmt.Errorf("load certificate %s with key %s: %w", certFile, keyFile, err)
+	}
+	return &KeyPair{files: files}, nil
+}
+
+// Current returns the last pair that the files held whole, with Leaf set. It
+// looks at the files at most once a second, and returns the same pointer until
+// they change.
+func (k *KeyPair) Current() *tls.Certificate { return k.files.current() }
+
+// Pool is a bundle of CA certificates, kept up to date with its file.
+type Pool struct {
+	file *watched[*x509.CertPool]
+}
+
+// LoadPool reads a PEM file of one or more CA certificates.
+func LoadPool(file string, log *slog.Logger) (*Pool, error) {
+	w, err := watch([]string{file}, log, func(content [][]byte) (*x509.CertPool, error) {
+		all, err := parseCertificates(content[0])
+		if err != nil {
+			return nil, err
+		}
+		pool := x509.NewCertPool()
+		for _, cert := range all {
+			pool.AddCert(cert)
+		}
+		return pool, nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("load CA certificates from %s: %w", file, err)
+	}
+	return &Pool{file: w}, nil
+}
+
+// Current returns the last bundle that the file held whole, on the terms of
+// KeyPair.Current.
+func (p *Pool) Current() *x509.CertPool { return p.file.current() }
+
+// ParseKeyPair is tls.X509KeyPair, but refuses a chain that is cut short and
+// always sets Leaf.
+func ParseKeyPair(certPEM, keyPEM []byte) (*tls.Certificate, error) {
+	chain, err := parseCertificates(certPEM)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(withoutBOM(certPEM), withoutBOM(keyPEM))
+	if err != nil {
+		return nil, err
+	}
+	pair.Leaf = chain[0]
+	return &pair, nil
+}
+
+func parseCertificates(data []byte) ([]*x509.Certificate, error) {
+	// pem.Decode skips a broken block in silence, so count the ones begun.
+	begun := bytes.Count(data, []byte("-----BEGIN CERTIFICATE-----"))
+	var all []*x509.Certificate
+	block, rest := pem.Decode(withoutBOM(data))
+	for ; block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("certificate %d: %w", len(all)+1, err)
+		}
+		all = append(all, cert)
+	}
+	switch {
+	case len(all) < begun || bytes.HasPrefix(bytes.TrimSpace(rest), []byte("-")):
+		return nil, errors.New("a PEM block is cut short or damaged")
+	case len(all) == 0:
+		return nil, errors.New("no certificate found: expected PEM text with a BEGIN CERTIFICATE line")
+	}
+	return all, nil
+}
+
+func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

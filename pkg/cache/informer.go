@@ -1,0 +1,172 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	toolscache "k8s.io/client-go/tools/cache"
+)
+
+const (
+	pageSize    = 500
+	listTimeout = time.Minute // for each page
+	minRetry    = 250 * time.Millisecond
+	maxRetry    = 4 * time.Second
+)
+
+// errRelist ends an attempt whose watch broke. Resuming would be cheaper, but
+// the API server may have come back on a restored etcd, in which the old
+// version means something else or nothing.
+var errRelist = errors.New("the watch ended early")
+
+// inform keeps the store filled until ctx ends.
+func (s *Store) inform(ctx context.Context) {
+	log := s.cache.opts.Log.With("resource", s.resource.GroupResource().String())
+	retry, reported := minRetry, ""
+	for ctx.Err() == nil {
+		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now()}
+		err := a.run(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case a.listed:
+			log.Debug("listing again", "cause", err)
+			reported = ""
+			if time.Since(a.began) > maxRetry {
+				retry = minRetry
+			}
+		case apierrors.IsNotFound(err):
+			s.replace(nil, 0)
+			s.progress.listed(a.began, 0, "", false)
+		case err != nil:
+			s.progress.failed(err)
+			if err.Error() != reported {
+				reported = err.Error()
+				log.Warn("cannot list; retrying", "error", err)
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait.Jitter(retry, 0.5)):
+		}
+		retry = min(2*retry, maxRetry)
+	}
+}
+
+// attempt is one consistent list and the watches that follow it. It is both the
+// source and the store of a client-go reflector.
+type attempt struct {
+	store  *Store
+	client dynamic.ResourceInterface
+	began  time.Time
+
+	kind      string
+	listed    bool
+	watchEnds time.Time
+}
+
+func (a *attempt) run(ctx context.Context) error {
+	ctx, restart := context.WithCancel(ctx)
+	defer restart()
+	a.store.progress.began(a.began, restart)
+	source := &toolscache.ListWatch{ListWithContextFunc: a.list, WatchFuncWithContext: a.watch}
+	reflector := toolscache.NewReflectorWithOptions(pagedSource{source}, &unstructured.Unstructured{}, a,
+		toolscache.ReflectorOptions{Name: a.store.resource.String()})
+	return reflector.ListAndWatchWithContext(ctx)
+}
+
+// pagedSource makes the reflector list instead of streaming, so that list can
+// shrink each page before the next arrives.
+type pagedSource struct{ *toolscache.ListWatch }
+
+func (pagedSource) IsWatchListSemanticsUnSupported() bool { return true }
+
+// listedObject carries an Object through the reflector.
+type listedObject struct{ *Object }
+
+func (listedObject) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (l listedObject) DeepCopyObject() runtime.Object { return l }
+
+// list ignores the reflector's options: it always reads the latest state.
+func (a *attempt) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	all := &internalversion.List{}
+	for next := ""; ; {
+		pageCtx, cancel := context.WithTimeout(ctx, listTimeout)
+		page, err := a.client.List(pageCtx, metav1.ListOptions{Limit: pageSize, Continue: next})
+		cancel()
+		if err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			o, err := NewObject(&page.Items[i])
+			if err != nil {
+				return nil, err
+			}
+			// Keeping the old copy of an unchanged object halves a relist's peak.
+			if old := a.store.Get(o.key); old.Equal(o) {
+				o = old
+			}
+			all.Items = append(all.Items, listedObject{o})
+		}
+		if next = page.GetContinue(); next == "" {
+			a.kind = strings.TrimSuffix(page.GetKind(), "List")
+			all.ResourceVersion = page.GetResourceVersion()
+			return all, nil
+		}
+	}
+}
+
+func (a *attempt) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	if time.Now().Before(a.watchEnds) {
+		return nil, errRelist
+	}
+	a.watchEnds = time.Now().Add(time.Duration(*opts.TimeoutSeconds-1) * time.Second)
+	return a.client.Watch(ctx, opts)
+}
+
+func (a *attempt) Replace(items []any, resourceVersion string) error {
+	objects := make([]*Object, len(items))
+	for i, item := range items {
+		listed, ok := item.(listedObject)
+		if !ok {
+			return fmt.Errorf("unexpected %T in a list", item)
+		}
+		objects[i] = listed.Object
+	}
+	version := parseVersion(resourceVersion)
+	a.store.replace(objects, version)
+	a.store.progress.listed(a.began, version, a.kind, true)
+	a.listed = true
+	return nil
+}
+
+// The reflector has checked that events carry unstructured objects.
+
+func (a *attempt) Add(obj any) error { return a.store.Put(obj.(*unstructured.Unstructured)) }
+
+func (a *attempt) Update(obj any) error { return a.Add(obj) }
+
+func (a *attempt) Delete(obj any) error {
+	u := obj.(*unstructured.Unstructured)
+	a.store.apply(Key{Namespace: u.GetNamespace(), Name: u.GetName()}, nil, parseVersion(u.GetResourceVersion()))
+	return nil
+}
+
+func (a *attempt) Bookmark(resourceVersion string) error {
+	a.store.progress.bookmarked(parseVersion(resourceVersion))
+	return nil
+}
+
+func (a *attempt) Resync() error { return nil }

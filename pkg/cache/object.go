@@ -1,0 +1,100 @@
+package cache
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/internal/canon"
+)
+
+// Key names an object within its resource.
+type Key = types.NamespacedName
+
+// Object is one version of a Kubernetes object, held as canonical JSON. It is
+// immutable, and so are the maps and slices that its methods return.
+type Object struct {
+	key      Key
+	uid      types.UID
+	version  uint64
+	nodeName string
+	labels   map[string]string
+	encoding canon.Encoding
+}
+
+// NewObject makes the compact form of u.
+func NewObject(u *unstructured.Unstructured) (*Object, error) {
+	encoding, err := canon.Marshal(u.Object)
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s %s: %w", u.GetKind(), u.GetName(), err)
+	}
+	o := &Object{key: Key{Namespace: u.GetNamespace(), Name: u.GetName()}, uid: u.GetUID(), encoding: encoding}
+	o.version = parseVersion(u.GetResourceVersion())
+	o.nodeName, _, _ = unstructured.NestedString(u.Object, "spec", "nodeName")
+	o.labels = o.stringMap("labels")
+	return o, nil
+}
+
+// parseVersion gives 0 for manifests, and for the aggregated APIs whose
+// versions are not numbers.
+func parseVersion(resourceVersion string) uint64 {
+	version, _ := strconv.ParseUint(resourceVersion, 10, 64)
+	return version
+}
+
+// Key returns the object's namespace and name.
+func (o *Object) Key() Key { return o.key }
+
+// UID returns the object's UID.
+func (o *Object) UID() types.UID { return o.uid }
+
+// Version returns the object's resourceVersion.
+func (o *Object) Version() uint64 { return o.version }
+
+// NodeName returns spec.nodeName, if the object has one.
+func (o *Object) NodeName() string { return o.nodeName }
+
+// Labels returns the object's labels.
+func (o *Object) Labels() map[string]string { return o.labels }
+
+// Annotations decodes the object's annotations.
+func (o *Object) Annotations() map[string]string { return o.stringMap("annotations") }
+
+// Annotation looks up one annotation.
+func (o *Object) Annotation(key string) (value string, ok bool) {
+	found := o.metadata("annotations." + gjson.Escape(key))
+	return found.String(), found.Exists()
+}
+
+// JSON returns the whole object.
+func (o *Object) JSON() []byte { return o.encoding.JSON }
+
+// Significant returns the prefix of JSON that holds everything but the
+// bookkeeping: resourceVersion, generation, managedFields and the endpoints'
+// last-change-trigger-time annotation.
+func (o *Object) Significant() []byte { return o.encoding.JSON[:o.encoding.Significant] }
+
+// Equal reports whether two objects have the same content. Either may be nil.
+func (o *Object) Equal(other *Object) bool {
+	return o == other || o != nil && other != nil && bytes.Equal(o.JSON(), other.JSON())
+}
+
+func (o *Object) metadata(path string) gjson.Result {
+	return gjson.GetBytes(o.encoding.JSON[o.encoding.Metadata:], path)
+}
+
+func (o *Object) stringMap(field string) map[string]string {
+	var m map[string]string
+	o.metadata(field).ForEach(func(k, v gjson.Result) bool {
+		if m == nil {
+			m = map[string]string{}
+		}
+		m[k.String()] = v.String()
+		return true
+	})
+	return m
+}

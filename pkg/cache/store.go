@@ -1,0 +1,164 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Store holds the objects of one resource.
+type Store struct {
+	cache    *Cache
+	resource schema.GroupVersionResource
+	progress progress
+
+	// Guarded by cache.mu.
+	users int
+	idle  *time.Timer
+	stop  context.CancelFunc
+
+	mu      sync.RWMutex
+	objects map[Key]*Object
+	indexes map[indexKey]*index
+}
+
+func newStore(c *Cache, resource schema.GroupVersionResource) *Store {
+	return &Store{cache: c, resource: resource, objects: map[Key]*Object{}, indexes: map[indexKey]*index{}}
+}
+
+// Resource returns the resource that the store holds.
+func (s *Store) Resource() schema.GroupVersionResource { return s.resource }
+
+// Len counts the objects.
+func (s *Store) Len() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.objects)
+}
+
+// Get returns an object, or nil.
+func (s *Store) Get(key Key) *Object {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.objects[key]
+}
+
+// List returns the objects that match q, sorted by namespace and name.
+func (s *Store) List(q Query) []*Object {
+	var found []*Object
+	add := func(o *Object) {
+		if q.Matches(o) {
+			found = append(found, o)
+		}
+	}
+	if key, value, indexed := q.index(); indexed {
+		s.withIndex(key, func(ix *index) {
+			for _, o := range ix.buckets[value] {
+				add(o)
+			}
+		})
+	} else {
+		s.mu.RLock()
+		for _, o := range s.objects {
+			add(o)
+		}
+		s.mu.RUnlock()
+	}
+	slices.SortFunc(found, func(a, b *Object) int {
+		return cmp.Or(cmp.Compare(a.key.Namespace, b.key.Namespace), cmp.Compare(a.key.Name, b.key.Name))
+	})
+	return found
+}
+
+// Names returns the names of the objects, in any namespace, that match a label.
+// The set is shared and must not be changed.
+func (s *Store) Names(label LabelMatch) (names sets.Set[string]) {
+	key, value, _ := Query{Label: label}.index()
+	s.withIndex(key, func(ix *index) { names = ix.namesOf(value) })
+	return names
+}
+
+// withIndex builds an index at its first use; from then on apply maintains it.
+func (s *Store) withIndex(key indexKey, f func(*index)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	ix := s.indexes[key]
+	if ix == nil {
+		ix = newIndex(key)
+		for _, o := range s.objects {
+			ix.update(nil, o)
+		}
+		s.indexes[key] = ix
+	}
+	f(ix)
+}
+
+// Put stores an object in a cache that has no cluster. The cache keeps u.
+func (s *Store) Put(u *unstructured.Unstructured) error {
+	o, err := NewObject(u)
+	if err != nil {
+		return err
+	}
+	s.cache.decoded.add(o, u)
+	s.apply(o.key, o, o.version)
+	return nil
+}
+
+// Delete removes an object from a cache that has no cluster.
+func (s *Store) Delete(key Key) { s.apply(key, nil, 0) }
+
+// apply stores next, or deletes the object if next is nil, and tells the
+// listeners. version is that of the event, or 0 within a list.
+func (s *Store) apply(key Key, next *Object, version uint64) {
+	s.cache.Freeze(func() {
+		s.mu.Lock()
+		old := s.objects[key]
+		if old.Equal(next) {
+			s.mu.Unlock()
+			return
+		}
+		if next == nil {
+			delete(s.objects, key)
+		} else {
+			s.objects[key] = next
+		}
+		for _, ix := range s.indexes {
+			ix.update(old, next)
+		}
+		s.mu.Unlock()
+
+		s.progress.changed(version)
+		// A retired store may still be finishing an event beside its successor.
+		if s.cache.Store(s.resource) == s {
+			for _, listener := range s.cache.listeners {
+				(*listener)(Change{Resource: s.resource, Old: old, New: next})
+			}
+		}
+		if old != nil {
+			s.cache.decoded.remove(old)
+		}
+	})
+}
+
+// replace makes the store hold exactly objects, which were listed at version.
+func (s *Store) replace(objects []*Object, version uint64) {
+	s.progress.listing(version)
+	// In the order in which they were written, as a watch would have told.
+	slices.SortFunc(objects, func(a, b *Object) int { return cmp.Compare(a.version, b.version) })
+	listed := make(sets.Set[Key], len(objects))
+	for _, o := range objects {
+		listed.Insert(o.key)
+		s.apply(o.key, o, 0)
+	}
+	for _, o := range s.List(Query{}) {
+		if !listed.Has(o.key) {
+			s.apply(o.key, nil, 0)
+		}
+	}
+}

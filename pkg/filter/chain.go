@@ -1,0 +1,234 @@
+package filter
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/pkg/cache"
+)
+
+// Chain is an ordered list of filters. It is safe for concurrent use.
+type Chain struct {
+	steps    []*step
+	nodeKeys nodeKeys
+	observe  func(Observation)
+}
+
+// Observation reports either one run of a filter or the runs that sharing saved.
+type Observation struct {
+	Step string
+	// Reused counts the runs saved. If it is 0, the other fields describe a run.
+	Reused  int
+	Verdict Verdict
+	Elapsed time.Duration
+}
+
+// NewChain orders steps, whose names must differ. observe may be nil.
+func NewChain(steps []Step, observe func(Observation)) (*Chain, error) {
+	c := &Chain{observe: observe}
+	if observe == nil {
+		c.observe = func(Observation) {}
+	}
+	for _, s := range steps {
+		if slices.ContainsFunc(c.steps, func(other *step) bool { return other.Name == s.Name }) {
+			return nil, fmt.Errorf("two filters are named %q; give one of them a name of its own", s.Name)
+		}
+		if s.OnError != "" && s.OnError != Hold && s.OnError != Pass {
+			return nil, fmt.Errorf("filter %s: onError is %q; use %s or %s", s.Name, s.OnError, Hold, Pass)
+		}
+		added := &step{Step: s, spec: s.Filter.Spec(), index: len(c.steps)}
+		c.nodeKeys.declare(added)
+		c.steps = append(c.steps, added)
+	}
+	return c, nil
+}
+
+// Reads lists the resources that must be cached and synced before the chain runs.
+func (c *Chain) Reads() []schema.GroupVersionResource {
+	return c.reads(func(*step) bool { return true })
+}
+
+// ReadsFor lists the resources on which the filtering of one resource can depend.
+func (c *Chain) ReadsFor(resource schema.GroupResource) []schema.GroupVersionResource {
+	if !c.AppliesTo(resource) {
+		return nil
+	}
+	return c.reads(func(s *step) bool { return s.appliesTo(resource) })
+}
+
+func (c *Chain) reads(include func(*step) bool) []schema.GroupVersionResource {
+	resources := []schema.GroupVersionResource{Nodes()}
+	for _, s := range c.steps {
+		if include(s) {
+			for _, resource := range s.spec.Reads {
+				resources = appendNew(resources, resource)
+			}
+		}
+	}
+	return resources
+}
+
+// AppliesTo reports whether any filter applies to a resource.
+func (c *Chain) AppliesTo(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(resource) })
+}
+
+// Shields reports whether a filter that is not restorable applies to a
+// resource, so that a node's writes to it need checking.
+func (c *Chain) Shields(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(resource) && !s.spec.Restorable })
+}
+
+// Request asks for one node's copy of one object.
+type Request struct {
+	// Cache holds what the chain reads.
+	Cache    *cache.Cache
+	Resource schema.GroupVersionResource
+	Object   *unstructured.Unstructured
+	Target   *Target
+	// Direct marks a get, or the response to a write, to which watch-only
+	// results do not apply.
+	Direct bool
+	// Explain asks for Outcome.Trace.
+	Explain bool
+}
+
+// Outcome is what a chain made of an object.
+type Outcome struct {
+	// Object is the node's copy, or nil if it is hidden or held.
+	Object *unstructured.Unstructured
+	// Unchanged means that every filter kept the object. Shared leaves Object nil
+	// then if no filter applies, to save decoding it.
+	Unchanged bool
+	// Held means that a filter failed and the node keeps whatever it has.
+	Held bool
+	// Errors has one entry for each filter that failed, whatever its OnError.
+	Errors   []error
+	Warnings []Warning
+	Trace    []StepTrace
+}
+
+// StepTrace explains one step.
+type StepTrace struct {
+	Name    string
+	Verdict Verdict
+	// Before and After are the step's input and output. After is nil if the step
+	// hid or held the object.
+	Before, After *unstructured.Unstructured
+	WatchOnly     bool
+	Restorable    bool
+	// Reads puts into words each fact that the step read.
+	Reads []string
+	Err   error
+}
+
+// Run filters one object for one node, sharing nothing.
+func (c *Chain) Run(req Request) Outcome {
+	return c.run(req, nil).Outcome
+}
+
+// chainRun is an Outcome with what it depended on.
+type chainRun struct {
+	Outcome
+	reads
+	applied []*step // those that had a say
+}
+
+// memo lets a step's run be reused for another node that reaches the step with
+// the same input and agrees on what the step asked, even if the two differ in
+// what other steps ask.
+type memo map[memoKey]*tree[stepRun]
+
+type memoKey struct {
+	step  *step
+	input *unstructured.Unstructured
+}
+
+func (c *Chain) run(req Request, m memo) chainRun {
+	out := chainRun{Outcome: Outcome{Object: req.Object}}
+	for _, s := range c.steps {
+		if !s.appliesTo(req.Resource.GroupResource()) {
+			continue
+		}
+		before := out.Object
+		run, verdict := &stepRun{}, Skipped
+		var selection reads
+		if s.NodeSelector != nil && !s.NodeSelector.Empty() {
+			q := question{kind: askSelector, selector: &s.NodeSelector}
+			selection.path = []exchange{{q, req.Target.answer(q)}}
+			out.merge(selection)
+		}
+		if selection.path == nil || selection.path[0].ok {
+			run = c.runStep(s, before, req, m)
+			verdict = run.verdict()
+			if req.Direct && run.result.watchOnly {
+				verdict = Kept
+			}
+			out.add(s, run, verdict)
+		}
+		if req.Explain {
+			selection.merge(run.reads)
+			out.Trace = append(out.Trace, StepTrace{
+				Name: s.Name, Verdict: verdict, Before: before, After: out.Object, Err: run.err,
+				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, Reads: selection.describe(req.Cache),
+			})
+		}
+		if out.Object == nil {
+			break
+		}
+	}
+	out.Unchanged = out.Object == req.Object
+	return out
+}
+
+func (out *chainRun) add(s *step, run *stepRun, verdict Verdict) {
+	out.merge(run.reads)
+	out.applied = append(out.applied, s)
+	out.Warnings = append(out.Warnings, run.warnings...)
+	switch verdict {
+	case Changed:
+		out.Object = run.result.object
+	case Hidden:
+		out.Object = nil
+	case Failed:
+		out.Errors = append(out.Errors, run.err)
+		if s.OnError != Pass {
+			out.Object, out.Held = nil, true
+		}
+	}
+}
+
+func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, m memo) *stepRun {
+	key := memoKey{s, obj}
+	if m != nil {
+		if m[key] == nil {
+			m[key] = &tree[stepRun]{}
+		}
+		if run := m[key].find(req.Target); run != nil {
+			c.observe(Observation{Step: s.Name, Reused: 1})
+			return run
+		}
+	}
+	run := s.run(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target})
+	c.nodeKeys.learn(run.reads)
+	c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
+	if m != nil {
+		m[key].insert(req.Target, run.path, run)
+	}
+	return run
+}
+
+func (r reads) describe(c *cache.Cache) []string {
+	var words []string
+	for _, e := range r.path {
+		words = append(words, e.String())
+	}
+	for _, f := range r.facts {
+		words = appendNew(words, f.describe(c))
+	}
+	return words
+}

@@ -1,0 +1,111 @@
+package filter
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/pkg/cache"
+)
+
+type factKind uint8
+
+const (
+	factExists factKind = iota
+	factLabel
+	factAnnotation
+	factContent
+	factList    // the content of the objects that match
+	factMembers // only which objects match
+)
+
+// subject is the part of the cluster that a fact is about: one object, if the
+// query has a name, or else all that match the query.
+type subject struct {
+	resource schema.GroupVersionResource
+	query    cache.Query
+}
+
+// fact is something that a filter read about the cluster. It is the same for
+// every node.
+type fact struct {
+	subject
+	kind factKind
+	key  string // of the label or annotation
+}
+
+// subjectsOf lists the subjects that can include o, given the label keys by
+// which filters have listed its resource.
+func subjectsOf(resource schema.GroupVersionResource, o *cache.Object, labelKeys map[string]int) []subject {
+	if o == nil {
+		return nil
+	}
+	matches := []cache.LabelMatch{{}}
+	for key := range labelKeys {
+		value, ok := o.Labels()[key]
+		matches = append(matches, cache.LabelMatch{Key: key, Value: value, Absent: !ok})
+	}
+	key := o.Key()
+	subjects := []subject{{resource, cache.Query{Namespace: key.Namespace, Name: key.Name}}}
+	for _, match := range matches {
+		subjects = append(subjects, subject{resource, cache.Query{Label: match}})
+		if key.Namespace != "" {
+			subjects = append(subjects, subject{resource, cache.Query{Namespace: key.Namespace, Label: match}})
+		}
+	}
+	return subjects
+}
+
+// of answers a fact about one object, which may be nil.
+func (f fact) of(o *cache.Object) (a answer) {
+	switch {
+	case o == nil:
+	case f.kind == factLabel:
+		a.value, a.ok = o.Labels()[f.key]
+	case f.kind == factAnnotation:
+		a.value, a.ok = o.Annotation(f.key)
+	default:
+		a.ok = f.query.Matches(o)
+	}
+	return a
+}
+
+// alteredBy reports whether a change within the fact's subject alters the fact.
+func (f fact) alteredBy(c cache.Change) bool {
+	return f.kind == factContent || f.kind == factList || f.of(c.Old) != f.of(c.New)
+}
+
+// describe puts the fact and its present value into words.
+func (f fact) describe(c *cache.Cache) string {
+	store, q := c.Store(f.resource), f.query
+	what := f.resource.GroupResource().String()
+	if f.kind == factList || f.kind == factMembers {
+		if q.Namespace != "" {
+			what += " in " + q.Namespace
+		}
+		if q.Label.Absent {
+			what += " without label " + q.Label.Key
+		} else if q.Label.Key != "" {
+			what += fmt.Sprintf(" with label %s=%s", q.Label.Key, q.Label.Value)
+		}
+		return fmt.Sprintf("%s: %d found", what, len(store.List(q)))
+	}
+
+	what += " "
+	if q.Namespace != "" {
+		what += q.Namespace + "/"
+	}
+	what += q.Name
+	a := f.of(store.Get(cache.Key{Namespace: q.Namespace, Name: q.Name}))
+	switch {
+	case f.kind == factLabel:
+		return fmt.Sprintf("%s: label %s %s", what, f.key, a)
+	case f.kind == factAnnotation && f.resource.Resource == "secrets":
+		// kubectl keeps a copy of a Secret's data in an annotation.
+		return fmt.Sprintf("%s: annotation %s", what, f.key)
+	case f.kind == factAnnotation:
+		return fmt.Sprintf("%s: annotation %s %s", what, f.key, a)
+	default:
+		return fmt.Sprintf("%s exists: %t", what, a.ok)
+	}
+}

@@ -1,0 +1,87 @@
+// Package filter decides what each node sees.
+//
+// A Filter is a pure function from an object to the node's copy of it. It reads
+// the target node and other objects only through a Reader, which records each
+// read. A Chain runs filters in order. Shared uses the recorded reads to run
+// the chain once for all nodes that agree on them, and to know which results a
+// change in the cluster outdates.
+package filter
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Filter changes or hides objects on their way to a node.
+type Filter interface {
+	// Spec says what the filter applies to and reads. It is called once.
+	Spec() Spec
+
+	// Apply must depend on nothing but obj and what it reads through r. It must
+	// not change obj or anything that r returns, but its result may share parts
+	// with them. It may be called concurrently.
+	//
+	// A result may not differ from obj in apiVersion, kind, name, namespace, UID
+	// or, for a pod, spec.nodeName. That, an error or a panic affects this one
+	// object, as the step's OnError says.
+	Apply(obj *unstructured.Unstructured, r *Reader) (Result, error)
+}
+
+const (
+	// AnyResource, as the Resource of an entry in Spec.Resources, matches every
+	// resource of every group.
+	AnyResource = "*"
+	// AnyKey, in Spec.NodeLabels or Spec.NodeAnnotations, stands for every key.
+	AnyKey = "*"
+)
+
+// Spec describes a filter to the chain.
+type Spec struct {
+	// Resources are those that the filter applies to, in any version.
+	Resources []schema.GroupResource
+
+	// Reads are the resources, apart from nodes, that the filter reads through
+	// its Reader. They are synced before it runs. Reading another is an error.
+	Reads []schema.GroupVersionResource
+
+	// NodeLabels and NodeAnnotations are the keys that the filter reads on
+	// nodes, which nodes may therefore not change. Keys that it is seen to read
+	// are protected too, but only from the first read on.
+	NodeLabels, NodeAnnotations []string
+
+	// Restorable promises that the filter only removes fields, and that these may
+	// be put back when a node writes its copy. Otherwise such a write is refused.
+	Restorable bool
+}
+
+// Result is a filter's verdict on one object. The zero value is Keep().
+type Result struct {
+	object    *unstructured.Unstructured
+	hidden    bool
+	watchOnly bool
+}
+
+// Keep leaves the object as it is.
+func Keep() Result { return Result{} }
+
+// Replace gives the node a changed copy.
+func Replace(changed *unstructured.Unstructured) Result { return Result{object: changed} }
+
+// Hide keeps the object from the node. A node that had it sees a deletion.
+func Hide() Result { return Result{hidden: true} }
+
+// WatchOnly limits the result to lists and watches: a get, and the response to
+// a write, carry the object as if the filter had kept it.
+func (r Result) WatchOnly() Result {
+	r.watchOnly = true
+	return r
+}
+
+// Warning is something about an object that its owner should know.
+type Warning struct {
+	// Filter is the name of the step that raised it.
+	Filter string
+	// Reason is a short CamelCase word, as in a Kubernetes Event.
+	Reason  string
+	Message string
+}

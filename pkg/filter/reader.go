@@ -1,0 +1,161 @@
+package filter
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"edgeproxy.io/edgeproxy/pkg/cache"
+)
+
+// Nodes returns the resource that every chain reads.
+func Nodes() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+}
+
+// reads is what one run depended on.
+type reads struct {
+	path  []exchange
+	facts []fact
+}
+
+func (r *reads) merge(other reads) {
+	for _, e := range other.path {
+		r.path = appendNew(r.path, e)
+	}
+	r.facts = append(r.facts, other.facts...)
+}
+
+func appendNew[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+// Reader is a filter's only view of the world. It records every read, misses
+// included, and is valid during one call of Apply.
+type Reader struct {
+	cache    *cache.Cache
+	step     *step
+	resource schema.GroupVersionResource
+	target   *Target
+
+	reads
+	warnings []Warning
+}
+
+// Resource returns the resource of the object being filtered.
+func (r *Reader) Resource() schema.GroupVersionResource { return r.resource }
+
+// Node reads the node for which the filter runs.
+func (r *Reader) Node() Node { return Node{r} }
+
+// Warn raises a warning about the object. It is reported once, however many
+// nodes see the object and however often it changes, as long as the words stay
+// the same.
+func (r *Reader) Warn(reason, message string) {
+	r.warnings = appendNew(r.warnings, Warning{Filter: r.step.Name, Reason: reason, Message: message})
+}
+
+// Object refers to another object. Nothing is read until a method is called.
+func (r *Reader) Object(resource schema.GroupVersionResource, namespace, name string) Ref {
+	return Ref{r, subject{resource, cache.Query{Namespace: namespace, Name: name}}}
+}
+
+// List reads the objects of a namespace, or of all if it is empty, sorted by
+// namespace and name.
+func (r *Reader) List(resource schema.GroupVersionResource, namespace string) []*unstructured.Unstructured {
+	return r.ListLabelled(resource, namespace, "", "")
+}
+
+// ListLabelled is List for the objects whose label key has value.
+func (r *Reader) ListLabelled(resource schema.GroupVersionResource, namespace, key, value string) []*unstructured.Unstructured {
+	q := cache.Query{Namespace: namespace, Label: cache.LabelMatch{Key: key, Value: value}}
+	objects := r.record(fact{subject: subject{resource, q}, kind: factList}).List(q)
+	decoded := make([]*unstructured.Unstructured, len(objects))
+	for i, o := range objects {
+		decoded[i] = r.cache.Decode(o)
+	}
+	return decoded
+}
+
+// NodesLabelled reads the names of the nodes whose label key has value.
+func (r *Reader) NodesLabelled(key, value string) sets.Set[string] {
+	return r.nodes(cache.LabelMatch{Key: key, Value: value})
+}
+
+// NodesWithout reads the names of the nodes that lack a label.
+func (r *Reader) NodesWithout(key string) sets.Set[string] {
+	return r.nodes(cache.LabelMatch{Key: key, Absent: true})
+}
+
+func (r *Reader) nodes(match cache.LabelMatch) sets.Set[string] {
+	return r.record(fact{subject: subject{Nodes(), cache.Query{Label: match}}, kind: factMembers}).Names(match)
+}
+
+func (r *Reader) ask(q question) answer {
+	a := r.target.answer(q)
+	r.path = appendNew(r.path, exchange{q, a})
+	return a
+}
+
+// record notes a read and returns the store to read from. Its panics become the
+// filter's error.
+func (r *Reader) record(f fact) *cache.Store {
+	if f.resource != Nodes() && !slices.Contains(r.step.spec.Reads, f.resource) {
+		panic(fmt.Sprintf("it read %s, which is not in its Spec.Reads", f.resource))
+	}
+	store := r.cache.Store(f.resource)
+	if store == nil {
+		panic(fmt.Sprintf("it read %s, which is not cached", f.resource))
+	}
+	r.facts = append(r.facts, f)
+	return store
+}
+
+// Ref reads one object of the cluster. Prefer Exists, Label and Annotation to
+// Get: the filter runs again only when what it read changes.
+type Ref struct {
+	r *Reader
+	subject
+}
+
+func (ref Ref) read(kind factKind, key string) (fact, *cache.Object) {
+	f := fact{ref.subject, kind, key}
+	if ref.query.Name == "" {
+		return f, nil
+	}
+	return f, ref.r.record(f).Get(cache.Key{Namespace: ref.query.Namespace, Name: ref.query.Name})
+}
+
+// Exists reports whether the object exists.
+func (ref Ref) Exists() bool {
+	_, o := ref.read(factExists, "")
+	return o != nil
+}
+
+// Label reads one label. A missing object has none.
+func (ref Ref) Label(key string) (value string, ok bool) {
+	f, o := ref.read(factLabel, key)
+	a := f.of(o)
+	return a.value, a.ok
+}
+
+// Annotation reads one annotation. A missing object has none.
+func (ref Ref) Annotation(key string) (value string, ok bool) {
+	f, o := ref.read(factAnnotation, key)
+	a := f.of(o)
+	return a.value, a.ok
+}
+
+// Get reads the whole object, or nil.
+func (ref Ref) Get() *unstructured.Unstructured {
+	if _, o := ref.read(factContent, ""); o != nil {
+		return ref.r.cache.Decode(o)
+	}
+	return nil
+}

@@ -1,0 +1,252 @@
+package filter
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/pkg/cache"
+)
+
+// memoBudget bounds, by the size of their JSON, the objects whose intermediate
+// results are kept. These are decoded, and so cannot be kept for all.
+const memoBudget = 2 << 20
+
+// Shared runs a chain once for each object and distinct set of answers about
+// the node, and keeps the results until something that they read changes. T is
+// the form in which the caller keeps a result.
+//
+// Call its methods only while the cache is frozen, and pass it every change.
+type Shared[T any] struct {
+	chain  *Chain
+	cache  *cache.Cache
+	finish func(schema.GroupVersionResource, *cache.Object, Outcome) T
+
+	entries map[*cache.Object]*entry[T]
+	results int
+	// watched holds the facts that results have read, and labelKeys counts the
+	// keys in its subjects' label matches.
+	watched   map[subject]map[fact]*watchedFact[T]
+	labelKeys map[schema.GroupVersionResource]map[string]int
+
+	memos     []*entry[T] // oldest first
+	memoBytes int
+	reuses    []int // by step, since the last Report
+	epoch     uint32
+}
+
+// entry holds the results for one version of one object.
+type entry[T any] struct {
+	resource schema.GroupVersionResource
+	source   *cache.Object
+	results  tree[result[T]]
+	memo     memo
+}
+
+type result[T any] struct {
+	value   T
+	facts   []*watchedFact[T]
+	applied []*step
+	epoch   uint32 // of its last use
+}
+
+type watchedFact[T any] struct {
+	fact
+	readers map[*entry[T]]int // how many of the entry's results read it
+	altered bool
+}
+
+// NewShared shares the results of chain over c. finish turns each new outcome
+// into what Get returns.
+func NewShared[T any](chain *Chain, c *cache.Cache, finish func(resource schema.GroupVersionResource, source *cache.Object, outcome Outcome) T) *Shared[T] {
+	return &Shared[T]{
+		chain: chain, cache: c, finish: finish,
+		entries:   map[*cache.Object]*entry[T]{},
+		watched:   map[subject]map[fact]*watchedFact[T]{},
+		labelKeys: map[schema.GroupVersionResource]map[string]int{},
+		reuses:    make([]int, len(chain.steps)),
+	}
+}
+
+// Len counts the results that are kept.
+func (s *Shared[T]) Len() int { return s.results }
+
+// Get returns a node's result for an object that is in the cache.
+func (s *Shared[T]) Get(resource schema.GroupVersionResource, source *cache.Object, target *Target) T {
+	e := s.entries[source]
+	if e == nil {
+		e = &entry[T]{resource: resource, source: source}
+		s.entries[source] = e
+	}
+	r := e.results.find(target)
+	if r == nil {
+		r = s.compute(e, target)
+	} else {
+		for _, step := range r.applied {
+			s.reuses[step.index]++
+		}
+	}
+	r.epoch = s.epoch
+	return r.value
+}
+
+func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
+	run := chainRun{Outcome: Outcome{Unchanged: true}}
+	if s.chain.AppliesTo(e.resource.GroupResource()) {
+		steps := e.memo
+		if steps == nil {
+			steps = memo{}
+		}
+		run = s.chain.run(Request{Cache: s.cache, Resource: e.resource, Object: s.cache.Decode(e.source), Target: target}, steps)
+		if e.memo == nil && len(run.path) > 0 {
+			s.keepMemo(e, steps)
+		}
+	}
+	r := &result[T]{value: s.finish(e.resource, e.source, run.Outcome), applied: run.applied}
+	for _, f := range run.facts {
+		if w := s.watch(f); !slices.Contains(r.facts, w) {
+			w.readers[e]++
+			r.facts = append(r.facts, w)
+		}
+	}
+	e.results.insert(target, run.path, r)
+	s.results++
+	return r
+}
+
+func (s *Shared[T]) keepMemo(e *entry[T], m memo) {
+	e.memo = m
+	s.memos = append(s.memos, e)
+	s.memoBytes += len(e.source.JSON())
+	for s.memoBytes > memoBudget && len(s.memos) > 1 {
+		oldest := s.memos[0]
+		oldest.memo, s.memos[0], s.memos = nil, nil, s.memos[1:]
+		s.memoBytes -= len(oldest.source.JSON())
+	}
+}
+
+func (s *Shared[T]) watch(f fact) *watchedFact[T] {
+	facts := s.watched[f.subject]
+	if facts == nil {
+		facts = map[fact]*watchedFact[T]{}
+		s.watched[f.subject] = facts
+		s.countLabelKey(f.subject, 1)
+	}
+	if facts[f] == nil {
+		facts[f] = &watchedFact[T]{fact: f, readers: map[*entry[T]]int{}}
+	}
+	return facts[f]
+}
+
+func (s *Shared[T]) countLabelKey(sub subject, delta int) {
+	key := sub.query.Label.Key
+	if key == "" {
+		return
+	}
+	if s.labelKeys[sub.resource] == nil {
+		s.labelKeys[sub.resource] = map[string]int{}
+	}
+	keys := s.labelKeys[sub.resource]
+	if keys[key] += delta; keys[key] == 0 {
+		delete(keys, key)
+	}
+}
+
+// drop forgets the results of an entry that pick chooses.
+func (s *Shared[T]) drop(e *entry[T], pick func([]exchange, *result[T]) bool) {
+	empty := e.results.prune(make([]exchange, 0, 8), func(path []exchange, r *result[T]) bool {
+		if !pick(path, r) {
+			return false
+		}
+		// The steps' runs are valid only while a result watches their facts.
+		e.memo = nil
+		s.results--
+		for _, w := range r.facts {
+			s.unwatch(w, e)
+		}
+		return true
+	})
+	if empty {
+		delete(s.entries, e.source)
+	}
+}
+
+func (s *Shared[T]) unwatch(w *watchedFact[T], e *entry[T]) {
+	if w.readers[e]--; w.readers[e] == 0 {
+		delete(w.readers, e)
+	}
+	if len(w.readers) > 0 {
+		return
+	}
+	delete(s.watched[w.subject], w.fact)
+	if len(s.watched[w.subject]) == 0 {
+		delete(s.watched, w.subject)
+		s.countLabelKey(w.subject, -1)
+	}
+}
+
+// Invalidate forgets the results that a change outdates. Those of the changed
+// object itself are forgotten too, but not listed in the answer.
+func (s *Shared[T]) Invalidate(c cache.Change) Stale {
+	if e := s.entries[c.Old]; e != nil {
+		s.drop(e, func([]exchange, *result[T]) bool { return true })
+	}
+
+	var readers map[*entry[T]]bool
+	keys := s.labelKeys[c.Resource]
+	for _, sub := range append(subjectsOf(c.Resource, c.Old, keys), subjectsOf(c.Resource, c.New, keys)...) {
+		for _, w := range s.watched[sub] {
+			if w.altered || !w.alteredBy(c) {
+				continue
+			}
+			// It loses every reader below, and is forgotten with the last.
+			w.altered = true
+			if readers == nil {
+				readers = map[*entry[T]]bool{}
+			}
+			for e := range w.readers {
+				readers[e] = true
+			}
+		}
+	}
+
+	var stale Stale
+	for e := range readers {
+		stale.Objects = append(stale.Objects, StaleObject{e.resource, e.source})
+		s.drop(e, func(path []exchange, r *result[T]) bool {
+			outdated := slices.ContainsFunc(r.facts, func(w *watchedFact[T]) bool { return w.altered })
+			if outdated {
+				stale.addPath(path)
+			}
+			return outdated
+		})
+	}
+	return stale
+}
+
+// Mark starts a collection. Get every result that is still in use, then Sweep.
+func (s *Shared[T]) Mark() { s.epoch++ }
+
+// Sweep forgets the results that were not asked for since Mark.
+func (s *Shared[T]) Sweep() {
+	for _, e := range s.memos {
+		e.memo = nil
+	}
+	s.memos, s.memoBytes = nil, 0
+	for _, e := range s.entries {
+		s.drop(e, func(_ []exchange, r *result[T]) bool { return r.epoch != s.epoch })
+	}
+	// A collection is no work saved.
+	clear(s.reuses)
+}
+
+// Report tells the chain's observer how often results were reused since the
+// last call. Counting them one by one would cost more than reusing them.
+func (s *Shared[T]) Report() {
+	for i, n := range s.reuses {
+		if n > 0 {
+			s.chain.observe(Observation{Step: s.chain.steps[i].Name, Reused: n})
+		}
+	}
+	clear(s.reuses)
+}

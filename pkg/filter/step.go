@@ -1,0 +1,114 @@
+package filter
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// OnError says what becomes of an object on which a filter fails.
+type OnError string
+
+const (
+	// Hold leaves the node with the copy it has, or with none. It is the default.
+	Hold OnError = "hold"
+	// Pass carries on as if the filter had kept the object.
+	Pass OnError = "pass"
+)
+
+// Step is a filter with its place in the config.
+type Step struct {
+	// Name labels the filter in errors, logs and metrics.
+	Name   string
+	Filter Filter
+	// NodeSelector limits the step to some nodes. Nil selects all.
+	NodeSelector labels.Selector
+	OnError      OnError
+}
+
+// Verdict is what one step did to one object.
+type Verdict string
+
+// The verdicts.
+const (
+	Skipped Verdict = "skipped" // the node selector did not match
+	Kept    Verdict = "kept"
+	Changed Verdict = "changed"
+	Hidden  Verdict = "hidden"
+	Failed  Verdict = "failed"
+)
+
+type step struct {
+	Step
+	spec  Spec
+	index int
+}
+
+func (s *step) appliesTo(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(s.spec.Resources, func(r schema.GroupResource) bool {
+		return r == resource || r.Resource == AnyResource
+	})
+}
+
+// stepRun is one call of a filter.
+type stepRun struct {
+	reads
+	result   Result
+	err      error
+	warnings []Warning
+	elapsed  time.Duration
+}
+
+func (r *stepRun) verdict() Verdict {
+	switch {
+	case r.err != nil:
+		return Failed
+	case r.result.hidden:
+		return Hidden
+	case r.result.object != nil:
+		return Changed
+	default:
+		return Kept
+	}
+}
+
+func (s *step) run(obj *unstructured.Unstructured, r *Reader) *stepRun {
+	began := time.Now()
+	result, err := s.apply(obj, r)
+	if err == nil && result.object != nil {
+		err = sameIdentity(r.resource.GroupResource(), obj, result.object)
+	}
+	if err != nil {
+		result, err = Keep(), fmt.Errorf("filter %s: %w", s.Name, err)
+	}
+	return &stepRun{reads: r.reads, result: result, err: err, warnings: r.warnings, elapsed: time.Since(began)}
+}
+
+func (s *step) apply(obj *unstructured.Unstructured, r *Reader) (result Result, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	return s.Filter.Apply(obj, r)
+}
+
+// sameIdentity checks the fields by which objects are indexed and authorised.
+func sameIdentity(resource schema.GroupResource, before, after *unstructured.Unstructured) error {
+	paths := [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"}}
+	if resource == (schema.GroupResource{Resource: "pods"}) {
+		paths = append(paths, []string{"spec", "nodeName"})
+	}
+	for _, path := range paths {
+		was, _, _ := unstructured.NestedString(before.Object, path...)
+		is, _, err := unstructured.NestedString(after.Object, path...)
+		if err != nil || is != was {
+			return fmt.Errorf("it changed the object's %s, which no filter may do", path[len(path)-1])
+		}
+	}
+	return nil
+}

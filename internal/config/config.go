@@ -1,0 +1,164 @@
+// Package config reads, checks and watches the proxy's config file.
+//
+// The Go types are the one description of the file: the decoder and the JSON
+// Schema are both driven by their `json`, `doc`, `enum` and `min` tags.
+package config
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"edgeproxy.io/edgeproxy/pkg/filter"
+)
+
+// The values of apiVersion and kind.
+const (
+	APIVersion = "edgeproxy.io/v1alpha1"
+	Kind       = "ProxyConfig"
+)
+
+// Config is a checked config file, with defaults filled in and paths absolute.
+type Config struct {
+	APIVersion string `json:"apiVersion" enum:"edgeproxy.io/v1alpha1" doc:"The version of this file's format."`
+	Kind       string `json:"kind" enum:"ProxyConfig" doc:"The kind of this file."`
+
+	Listen string   `json:"listen" doc:"Where nodes connect, as [HOST]:PORT."`
+	Admin  string   `json:"admin" doc:"Where metrics, health checks and the admin API are served over plain HTTP, as [HOST]:PORT."`
+	TLS    TLS      `json:"tls" doc:"The certificates of the port for nodes. Only serve needs them."`
+	Peers  []string `json:"peers" doc:"The admin ports of all replicas, as HOST:PORT. A name may resolve to many."`
+
+	DeniedNodes []string `json:"deniedNodes" doc:"Names of nodes that may not connect."`
+
+	DrainPeriod      metav1.Duration `json:"drainPeriod" doc:"The time over which a stopping replica moves its nodes away."`
+	GracePeriod      metav1.Duration `json:"gracePeriod" doc:"How long unused informers and shared results are kept."`
+	ForgetNodesAfter metav1.Duration `json:"forgetNodesAfter" doc:"How long the state and metric series of a disconnected node are kept."`
+	AccessRecheck    metav1.Duration `json:"accessRecheck" doc:"The shortest interval at which a subscription's access is checked again."`
+
+	Metrics     Metrics     `json:"metrics" doc:"What the metrics say about nodes."`
+	Limits      Limits      `json:"limits" doc:"Bounds on the work that nodes can cause."`
+	Controllers Controllers `json:"controllers" doc:"Controllers that run in one replica at a time."`
+
+	// Steps are the filters, built, in order.
+	Steps []filter.Step `json:"-"`
+
+	source source
+}
+
+// source is what a Config was made from.
+type source struct {
+	path     string
+	content  []byte
+	registry *filter.Registry
+}
+
+// TLS names the files that secure the port for nodes.
+type TLS struct {
+	CertFile     string `json:"certFile" doc:"The proxy's serving certificate, in PEM."`
+	KeyFile      string `json:"keyFile" doc:"The key of the serving certificate, in PEM."`
+	ClientCAFile string `json:"clientCAFile" doc:"The CAs that sign nodes' client certificates, in PEM."`
+}
+
+// Metrics tunes the series about nodes.
+type Metrics struct {
+	PerNode     bool     `json:"perNode" doc:"Whether each node has series of its own."`
+	GroupLabels []string `json:"groupLabels" doc:"Node labels that name a node's group. The first that a node has counts."`
+}
+
+// Limits bounds the work that nodes can cause.
+type Limits struct {
+	SubscriptionsPerNode int `json:"subscriptionsPerNode" min:"1" doc:"Subscriptions that one node may hold."`
+	ConcurrentSyncs      int `json:"concurrentSyncs" min:"1" doc:"First syncs that a replica runs at once, over all nodes."`
+	ConnectsPerMinute    int `json:"connectsPerMinute" min:"1" doc:"Connections that one node may open in a minute."`
+	SubscribesPerSecond  int `json:"subscribesPerSecond" min:"1" doc:"Subscriptions that one node may open in a second."`
+	RequestsPerSecond    int `json:"requestsPerSecond" min:"1" doc:"Requests that one node may have forwarded in a second."`
+}
+
+// Controllers configures the controllers.
+type Controllers struct {
+	LeaderElection   LeaderElection   `json:"leaderElection" doc:"The Lease that picks the replica in which controllers run."`
+	GarbageCollector GarbageCollector `json:"garbageCollector" doc:"Deletes labelled Secrets and ConfigMaps to which nothing refers."`
+	IdentitySync     IdentitySync     `json:"identitySync" doc:"Keeps an AzureAssignedIdentity for each pod that a binding selects."`
+}
+
+// LeaderElection names the controllers' Lease.
+type LeaderElection struct {
+	Namespace     string          `json:"namespace" doc:"The Lease's namespace. Empty means the pod's own, or kube-system outside a pod."`
+	Name          string          `json:"name" doc:"The Lease's name."`
+	LeaseDuration metav1.Duration `json:"leaseDuration" doc:"How long other replicas wait for a leader that has gone silent."`
+}
+
+// GarbageCollector configures the collector of Secrets and ConfigMaps.
+type GarbageCollector struct {
+	Enabled    bool            `json:"enabled" doc:"Whether it runs."`
+	Period     metav1.Duration `json:"period" doc:"The time between sweeps."`
+	MinimumAge metav1.Duration `json:"minimumAge" doc:"Objects younger than this are kept."`
+	DryRun     bool            `json:"dryRun" doc:"Whether to report what would be deleted, and delete nothing."`
+	Referrers  []string        `json:"referrers" doc:"More resources whose objects can hold references, as plural.group."`
+}
+
+// IdentitySync configures the controller of assigned identities.
+type IdentitySync struct {
+	Enabled        bool `json:"enabled" doc:"Whether it runs."`
+	CrossNamespace bool `json:"crossNamespace" doc:"Whether bindings select pods in other namespaces too."`
+}
+
+// Default returns the config of a file that has only apiVersion and kind.
+func Default() *Config {
+	return &Config{
+		APIVersion: APIVersion, Kind: Kind,
+		Listen: ":10443", Admin: "127.0.0.1:10444",
+		DrainPeriod:      metav1.Duration{Duration: 20 * time.Second},
+		GracePeriod:      metav1.Duration{Duration: 5 * time.Minute},
+		ForgetNodesAfter: metav1.Duration{Duration: 24 * time.Hour},
+		AccessRecheck:    metav1.Duration{Duration: 30 * time.Second},
+		Metrics: Metrics{
+			PerNode:     true,
+			GroupLabels: []string{"apps.kubeedge.io/belonging-to", "apps.openyurt.io/nodepool"},
+		},
+		Limits: Limits{
+			SubscriptionsPerNode: 4096, ConcurrentSyncs: 32,
+			ConnectsPerMinute: 60, SubscribesPerSecond: 50, RequestsPerSecond: 100,
+		},
+		Controllers: Controllers{
+			LeaderElection: LeaderElection{Name: "edgeproxy", LeaseDuration: metav1.Duration{Duration: 15 * time.Second}},
+			GarbageCollector: GarbageCollector{
+				Period:     metav1.Duration{Duration: time.Hour},
+				MinimumAge: metav1.Duration{Duration: 10 * time.Minute},
+			},
+		},
+	}
+}
+
+// CheckServe reports whether the config has what serve needs beyond a valid file.
+func (c *Config) CheckServe() error {
+	if c.TLS == (TLS{}) {
+		return fmt.Errorf("%s: tls: serve needs this section, with certFile, keyFile and clientCAFile", c.source.path)
+	}
+	return nil
+}
+
+// RestartKeys lists the keys that differ between two configs and that a reload
+// cannot apply: all but filters and deniedNodes.
+func RestartKeys(old, next *Config) []string {
+	return changedKeys("", reflect.ValueOf(*old), reflect.ValueOf(*next))
+}
+
+func changedKeys(path string, a, b reflect.Value) []string {
+	switch {
+	case path == "deniedNodes", a.Kind() == reflect.Slice && a.Len() == 0 && b.Len() == 0:
+		return nil
+	case shapeOf(a.Type()) == shapeStruct:
+		var keys []string
+		for _, f := range fieldsOf(a.Type()) {
+			keys = append(keys, changedKeys(join(path, f.key), a.FieldByIndex(f.Index), b.FieldByIndex(f.Index))...)
+		}
+		return keys
+	case reflect.DeepEqual(a.Interface(), b.Interface()):
+		return nil
+	default:
+		return []string{path}
+	}
+}

@@ -1,0 +1,71 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const maxProblems = 20
+
+// problems collects what is wrong with a file, so that one run reports it all.
+type problems struct {
+	file  string
+	lines map[string]int // of each key and list item, by path
+	found []problem
+}
+
+type problem struct {
+	line int
+	text string
+}
+
+// addf reports on the key at path, with the line of that key or else of its
+// nearest parent in the file.
+func (p *problems) addf(path, format string, args ...any) {
+	known := path
+	for known != "" && p.lines[known] == 0 {
+		known = known[:max(strings.LastIndexAny(known, ".["), 0)]
+	}
+	p.addAt(p.lines[known], path, fmt.Sprintf(format, args...))
+}
+
+func (p *problems) addAt(line int, path, text string) {
+	where := p.file
+	if line > 0 {
+		where += fmt.Sprintf(":%d", line)
+	}
+	if path != "" {
+		where += ": " + path
+	}
+	p.found = append(p.found, problem{line, where + ": " + text})
+}
+
+func (p *problems) err() error {
+	slices.SortStableFunc(p.found, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
+	var errs []error
+	for _, found := range p.found[:min(len(p.found), maxProblems)] {
+		errs = append(errs, errors.New(found.text))
+	}
+	if more := len(p.found) - maxProblems; more > 0 {
+		errs = append(errs, fmt.Errorf("%s: and %d more", p.file, more))
+	}
+	return errors.Join(errs...)
+}
+
+// accepted lists what may stand in place of a wrong word, and points out the
+// entry from which it differs only in case, separators or a final s.
+func accepted(wrong string, words []string) string {
+	plain := func(s string) string {
+		return strings.TrimSuffix(strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(s)), "s")
+	}
+	list := "accepted: " + cmp.Or(strings.Join(words, ", "), "none")
+	for _, word := range words {
+		if plain(word) == plain(wrong) {
+			return fmt.Sprintf("write %q (%s)", word, list)
+		}
+	}
+	return list
+}

@@ -1,0 +1,123 @@
+package topology
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+)
+
+const (
+	groupAnnotation = "apps.kubeedge.io/service-topology"
+	groupValue      = "range-nodegroup"
+
+	keysAnnotation = "openyurt.io/topologyKeys"
+	poolValue      = "openyurt.io/nodepool"
+	zoneValue      = "kubernetes.io/zone"
+	hostValue      = "kubernetes.io/hostname"
+	poolLabel      = "apps.openyurt.io/nodepool"
+
+	fallbackAnnotation = "edgeproxy.io/topology-fallback"
+	fallbackValue      = "cluster"
+)
+
+// scope says whose endpoints of one Service the target node keeps.
+type scope struct {
+	r           *filter.Reader
+	service     filter.Ref
+	serviceName string
+
+	// The node keeps only its own endpoints if alone is set, and otherwise those
+	// on the nodes that are in every group.
+	alone  bool
+	groups []sets.Set[string]
+}
+
+// scopeOf returns nil for a Service that is unscoped or missing.
+func (t *topology) scopeOf(service filter.Ref, name string, r *filter.Reader) *scope {
+	s := &scope{r: r, service: service, serviceName: name}
+	if value, ok := service.Annotation(keysAnnotation); ok {
+		switch value {
+		case hostValue:
+			s.alone = true
+		case poolValue, zoneValue:
+			s.narrow(poolLabel, false)
+		default:
+			s.warnUnknown(keysAnnotation, value, poolValue+", "+zoneValue+" or "+hostValue)
+		}
+	}
+	if value, ok := service.Annotation(groupAnnotation); ok {
+		if value == groupValue {
+			s.narrow(t.GroupLabel, t.Ungrouped == ungroupedTogether)
+		} else {
+			s.warnUnknown(groupAnnotation, value, groupValue)
+		}
+	}
+	if !s.alone && len(s.groups) == 0 {
+		return nil
+	}
+	return s
+}
+
+// narrow limits the scope to the nodes that agree with the target on a label.
+func (s *scope) narrow(label string, unlabelledTogether bool) {
+	if s.alone {
+		return
+	}
+	if value, ok := s.r.Node().Label(label); ok {
+		s.groups = append(s.groups, s.r.NodesLabelled(label, value))
+	} else if unlabelledTogether && s.r.Node().Exists() {
+		s.groups = append(s.groups, s.r.NodesWithout(label))
+	} else {
+		s.alone = true
+	}
+}
+
+// fallsBack reports whether the Service prefers far endpoints to none.
+func (s *scope) fallsBack() bool {
+	value, ok := s.service.Annotation(fallbackAnnotation)
+	if ok && value != fallbackValue {
+		s.warnUnknown(fallbackAnnotation, value, fallbackValue)
+	}
+	return value == fallbackValue
+}
+
+func (s *scope) warnUnknown(annotation, value, accepted string) {
+	s.r.Warn("UnknownTopology", fmt.Sprintf("the annotation %s of Service %s is ignored, because its value is %q; use %s",
+		annotation, s.serviceName, value, accepted))
+}
+
+// within returns those of endpoints that are in scope, in their order. It takes
+// the entries of a slice or the addresses of a subset, and never returns nil.
+func (s *scope) within(endpoints []any) []any {
+	groups := s.groups
+	if s.alone {
+		names := make([]string, len(endpoints))
+		for i, endpoint := range endpoints {
+			names[i] = cow.String(endpoint, "nodeName")
+		}
+		own, ok := s.r.Node().Among(names...)
+		if !ok {
+			return []any{}
+		}
+		groups = []sets.Set[string]{sets.New(own)}
+	}
+	kept := []any{}
+	for _, endpoint := range endpoints {
+		if inAll(groups, cow.String(endpoint, "nodeName")) {
+			kept = append(kept, endpoint)
+		}
+	}
+	return kept
+}
+
+func inAll(groups []sets.Set[string], node string) bool {
+	for _, group := range groups {
+		if !group.Has(node) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,107 @@
+// Package strip removes the fields that nodes have no use for, to save bytes on
+// the link and memory on the node.
+package strip
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+)
+
+type options struct {
+	Resources         []string `json:"resources" doc:"The resources to strip, as plural[.group]. * is every resource."`
+	Fields            []string `json:"fields" doc:"More fields to remove, as JSON Pointers. A segment * is every item of a list or value of a map."`
+	KeepManagedFields bool     `json:"keepManagedFields" doc:"Keep metadata.managedFields."`
+	KeepLastApplied   bool     `json:"keepLastApplied" doc:"Keep the annotation kubectl.kubernetes.io/last-applied-configuration."`
+}
+
+// Type returns the filter type "strip".
+func Type() filter.Type {
+	return filter.NewType("strip", func() options { return options{Resources: []string{filter.AnyResource}} }, build)
+}
+
+type strip struct {
+	resources []schema.GroupResource
+	fields    *pattern
+}
+
+func build(o options) (filter.Filter, error) {
+	resources, err := parseResources(o.Resources)
+	if err != nil {
+		return nil, err
+	}
+	var paths [][]string
+	if !o.KeepManagedFields {
+		paths = append(paths, []string{"metadata", "managedFields"})
+	}
+	if !o.KeepLastApplied {
+		paths = append(paths, []string{"metadata", "annotations", cow.LastApplied})
+	}
+	includesPods := slices.ContainsFunc(resources, func(r schema.GroupResource) bool {
+		return r.Resource == filter.AnyResource || r == schema.GroupResource{Resource: "pods"}
+	})
+	for i, pointer := range o.Fields {
+		path, err := parsePointer(pointer)
+		if err == nil {
+			err = checkRemovable(path, includesPods)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("fields[%d] is %q: %w", i, pointer, err)
+		}
+		paths = append(paths, path)
+	}
+	if len(paths) == 0 {
+		return nil, errors.New("keepManagedFields and keepLastApplied leave nothing to strip; list some fields, or remove the filter")
+	}
+	return &strip{resources: resources, fields: compile(paths)}, nil
+}
+
+func parseResources(names []string) ([]schema.GroupResource, error) {
+	if len(names) == 0 {
+		return nil, errors.New("resources is empty; list some, or leave the key out to strip every resource")
+	}
+	resources := make([]schema.GroupResource, len(names))
+	for i, name := range names {
+		if name != filter.AnyResource && len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil, fmt.Errorf("resources[%d] is %q; use plural[.group] in lower case, such as pods or deployments.apps, or * for all", i, name)
+		}
+		resources[i] = schema.ParseGroupResource(name)
+	}
+	return resources, nil
+}
+
+func checkRemovable(path []string, includesPods bool) error {
+	for _, needed := range []string{
+		"apiVersion", "kind", "metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion", "metadata.deletionTimestamp",
+	} {
+		if covers(path, strings.Split(needed, ".")) {
+			return fmt.Errorf("that would remove %s, which every client needs; name something narrower", needed)
+		}
+	}
+	if includesPods && covers(path, []string{"spec", "nodeName"}) {
+		return errors.New("that would remove a pod's spec.nodeName, by which kubelet finds its pods; name something narrower, or list resources without pods")
+	}
+	return nil
+}
+
+func (s *strip) Spec() filter.Spec { return filter.Spec{Resources: s.resources, Restorable: true} }
+
+func (s *strip) Apply(obj *unstructured.Unstructured, _ *filter.Reader) (filter.Result, error) {
+	content, changed := s.fields.fromMap(obj.Object)
+	if !changed {
+		return filter.Keep(), nil
+	}
+	// The API server sends no empty map of annotations either.
+	if metadata := cow.Map(content, "metadata"); len(cow.Map(metadata, "annotations")) == 0 && metadata["annotations"] != nil {
+		content = cow.Set(content, cow.Delete(metadata, "annotations"), "metadata")
+	}
+	return filter.Replace(cow.Object(content)), nil
+}

@@ -16,7 +16,7 @@ type Builtin struct {
 
 // builtinTable has a line for each group, then one for each of its kinds: the
 // kind, its plural, "n" for namespaced or "c" for cluster-scoped, and its short
-// names. Linking the typed API instead would cost every agent its memory.
+// names. The typed API knows only the first of these.
 const builtinTable = `
 core
 	ComponentStatus componentstatuses c cs

@@ -4,7 +4,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LDFLAGS := -X edgeproxy.io/edgeproxy/internal/version.Version=$(VERSION)
 
 # Tests start real API servers, so more than two packages at once starve each other.
-TESTFLAGS ?= -p 2 -timeout 45m
+# No cached results: go cannot see that a test depends on the binary that it builds.
+TESTFLAGS ?= -p 2 -count 1 -timeout 45m
 RACEFLAG := $(if $(filter 1,$(RACE)),-race)
 
 # The root module and those nested in it. tools/ has no code of its own.
@@ -35,7 +36,7 @@ test: ## Run the tests that need no root (RACE=1 adds the race detector)
 
 test-node: ## Run the tests with a real kubelet and kube-proxy (Linux, root)
 	hack/setup.sh node
-	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 -count 1 ./test/noderig/... ./test/node/...
+	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 ./test/noderig/... ./test/node/...
 
 lint: ## Run go vet and golangci-lint on every module
 	hack/setup.sh lint

@@ -1,0 +1,28 @@
+//go:build node
+
+// Package node tests edgeproxy under a real kubelet and kube-proxy. Each test
+// starts its own cluster, proxy, agent and noderig.Node. Tests that run
+// kube-proxy share one firewall, and so must not be parallel.
+package node
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"edgeproxy.io/edgeproxy/test/noderig"
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+func TestMain(m *testing.M) {
+	// Built out here, where modules can still be downloaded.
+	binary, err := rig.Edgeproxy()
+	if err == nil {
+		err = os.Setenv("EDGEPROXY_BIN", binary)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(noderig.Main(m))
+}

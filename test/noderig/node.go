@@ -1,0 +1,147 @@
+//go:build node
+
+package noderig
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// Node is one machine's containerd, kubelet and kube-proxy. It has no pod
+// network, so it reports NotReady unless KubeletOptions.Ready is set, and runs
+// host-network pods either way.
+type Node struct {
+	Name string
+	// SharedDir is what containers from Container see as /shared. It survives a reboot.
+	SharedDir string
+
+	Containerd *rig.Process
+	Kubelet    *rig.Process // nil until StartKubelet; Kill and Start restart it
+	KubeProxy  *rig.Process // nil until StartKubeProxy
+
+	dir       string
+	proxyMode ProxyMode
+}
+
+// New starts a node's containerd, with the images loaded. The node ends with
+// the test, and a failed test gets the ends of its logs.
+func New(t testing.TB, name string) *Node {
+	t.Helper()
+	if !Inside() {
+		t.Fatal("noderig.New needs a TestMain that calls noderig.Main")
+	}
+	// Short enough for the sockets in it, and gone with the namespaces.
+	n := &Node{Name: name, dir: rig.Must(os.MkdirTemp("/run", "node-"))(t)}
+	n.SharedDir = n.path("shared")
+	t.Cleanup(func() {
+		err := n.PowerOff()
+		for _, p := range n.processes() {
+			p.Report(t)
+		}
+		if err := errors.Join(err, os.RemoveAll(n.dir)); err != nil {
+			t.Errorf("remove node %s: %v", name, err)
+		}
+	})
+	rig.Check(t, os.Mkdir(n.SharedDir, 0o777))
+	rig.Check(t, n.installContainerd(t.Context()))
+	return n
+}
+
+func (n *Node) path(elements ...string) string {
+	return filepath.Join(append([]string{n.dir}, elements...)...)
+}
+
+func (n *Node) processes() []*rig.Process {
+	all := []*rig.Process{n.KubeProxy, n.Kubelet, n.Containerd}
+	return slices.DeleteFunc(all, func(p *rig.Process) bool { return p == nil })
+}
+
+// PowerOff kills the node's programs and containers without warning, and drops
+// what only memory held: mounted volumes, the runtime's state, firewall rules.
+func (n *Node) PowerOff() error {
+	for _, p := range n.processes() {
+		p.Kill()
+	}
+	err := errors.Join(n.killShims(), n.killContainers(), n.unmountAll(), os.RemoveAll(n.path("state")))
+	if n.KubeProxy != nil {
+		_, flushErr := run("nft", "flush", "ruleset")
+		err = errors.Join(err, flushErr)
+	}
+	return err
+}
+
+// PowerOn starts containerd after PowerOff, and kubelet and kube-proxy if the
+// node had them.
+func (n *Node) PowerOn(ctx context.Context) error {
+	if err := n.startContainerd(ctx); err != nil {
+		return err
+	}
+	for _, p := range n.processes() {
+		if p != n.Containerd {
+			if err := p.Start(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Reboot is PowerOff and PowerOn.
+func (n *Node) Reboot(ctx context.Context) error {
+	if err := n.PowerOff(); err != nil {
+		return err
+	}
+	return n.PowerOn(ctx)
+}
+
+// Pod builds a pod that the node can run.
+func (n *Node) Pod(namespace, name string, containers ...corev1.Container) *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec: corev1.PodSpec{
+			NodeName:                      n.Name,
+			HostNetwork:                   true,
+			TerminationGracePeriodSeconds: new(int64(5)),
+			Containers:                    containers,
+			Volumes: []corev1.Volume{{
+				Name:         "shared",
+				VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: n.SharedDir}},
+			}},
+		},
+	}
+}
+
+// Container builds a container for Pod that runs a shell script, or its image's
+// own command if the script is empty.
+func Container(name, script string) corev1.Container {
+	container := corev1.Container{
+		Name:            name,
+		Image:           Image,
+		ImagePullPolicy: corev1.PullNever,
+		VolumeMounts:    []corev1.VolumeMount{{Name: "shared", MountPath: "/shared"}},
+	}
+	if script != "" {
+		container.Command = []string{"sh", "-c", script}
+	}
+	return container
+}
+
+// ReadShared returns a file that a container wrote in /shared.
+func (n *Node) ReadShared(name string) (string, error) {
+	data, err := os.ReadFile(filepath.Join(n.SharedDir, name))
+	return string(data), err
+}
+
+// WriteShared writes a file that containers see in /shared.
+func (n *Node) WriteShared(name, text string) error {
+	return rig.WriteFile(filepath.Join(n.SharedDir, name), []byte(text))
+}

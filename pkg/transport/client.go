@@ -1,0 +1,289 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+)
+
+const (
+	firstRetry    = 800 * time.Millisecond
+	maxEarlyRetry = 10 * time.Second // in the first minute of an outage
+	maxLateRetry  = 30 * time.Second
+	// stableAfter is how long a connection must last to end an outage.
+	stableAfter = 5 * time.Second
+	// An address that swallows packets is given up after dialTimeout. Certificates
+	// take their time on a slow link, so the handshakes get longer.
+	dialTimeout      = 5 * time.Second
+	handshakeTimeout = 20 * time.Second
+)
+
+// ClientOptions configure a Client.
+type ClientOptions struct {
+	// Servers are wss://HOST:PORT addresses, tried in turn.
+	Servers []string
+	// TLS is called for each attempt, so that it can follow rotated certificates.
+	TLS func() (*tls.Config, error)
+	// Proxy picks an HTTP CONNECT proxy, as in http.Transport. It may be nil.
+	Proxy func(*http.Request) (*url.URL, error)
+	// Dial, if set, opens the TCP connections.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// LinkChanged, if set, is called with nil on each connect, and with the cause
+	// after each lost connection and failed attempt.
+	LinkChanged func(error)
+	Log         *slog.Logger
+}
+
+// Client is the node's end of the link. It connects again whenever it must, and
+// resumes its subscriptions.
+type Client struct {
+	opts    ClientOptions
+	log     *slog.Logger
+	servers []string
+	packer  *packer
+
+	mu            sync.Mutex
+	conn          *connection
+	subscriptions map[*Subscription]bool
+}
+
+// connection is the state that lasts as long as one websocket.
+type connection struct {
+	client *Client
+	link   *link
+	turns  chan struct{} // one for each call under way
+	batch  incoming      // owned by the reader
+
+	// Guarded by client.mu.
+	streams    map[uint64]*Subscription
+	lastStream uint64
+	calls      map[uint64]*call
+	lastCall   uint64
+	slots      slots
+	uses       [1 + slotCount]slotUse
+}
+
+// A process needs one packer, however many clients it has.
+var (
+	clientPacker       = sync.OnceValues(func() (*packer, error) { return newPacker(maxMessageDown, 1) })
+	clientWriteBuffers sync.Pool
+)
+
+// NewClient checks the options. Run makes the connections.
+func NewClient(opts ClientOptions) (*Client, error) {
+	if len(opts.Servers) == 0 || opts.TLS == nil {
+		return nil, errors.New("a client needs at least one server and a TLS configuration")
+	}
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	if opts.LinkChanged == nil {
+		opts.LinkChanged = func(error) {}
+	}
+	if opts.Dial == nil {
+		// The link has its own pings; TCP's would only add to the bill.
+		opts.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext
+	}
+	p, err := clientPacker()
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{opts: opts, log: opts.Log, packer: p, subscriptions: map[*Subscription]bool{}}
+	for _, server := range opts.Servers {
+		u, err := url.Parse(server)
+		if err != nil || u.Scheme != "wss" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") != "" {
+			return nil, fmt.Errorf("the server %q is not of the form wss://HOST:PORT", server)
+		}
+		c.servers = append(c.servers, "wss://"+u.Host)
+	}
+	return c, nil
+}
+
+// Connected reports whether the link is up, as far as the client can tell.
+func (c *Client) Connected() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.conn != nil
+}
+
+// backoff returns the wait after the given number of failures in a row.
+func backoff(failures int, limit time.Duration) time.Duration {
+	ceiling := min(firstRetry<<min(failures-1, 8), limit)
+	return ceiling/4 + rand.N(ceiling*3/4)
+}
+
+// Run keeps the link up until ctx ends.
+func (c *Client) Run(ctx context.Context) {
+	failures, outage, reported := 0, time.Now(), map[string]string{}
+	for next := 0; ; next++ {
+		server, began := c.servers[next%len(c.servers)], time.Now()
+		ws, err := c.dial(ctx, server)
+		if err == nil {
+			c.log.Info("connected", "server", server)
+			clear(reported)
+			if err = c.serve(ctx, ws); time.Since(began) > stableAfter {
+				failures, outage = 0, time.Now()
+			}
+			began = time.Now()
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		c.opts.LinkChanged(err)
+		if reported[server] != err.Error() {
+			reported[server] = err.Error()
+			c.log.Warn("no link to the proxy; retrying", "server", server, "error", err)
+		}
+
+		// Each server gets its try before the waits grow.
+		failures++
+		limit := maxEarlyRetry
+		if time.Since(outage) > time.Minute {
+			limit = maxLateRetry
+		}
+		wait := backoff((failures-1)/len(c.servers)+1, limit)
+		if websocket.IsCloseError(err, closeReplaced) {
+			// Another agent has this node's certificate. Do not fight it at full speed.
+			wait = maxEarlyRetry/2 + rand.N(maxEarlyRetry/2)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait - time.Since(began)):
+		}
+	}
+}
+
+func (c *Client) dial(ctx context.Context, server string) (*websocket.Conn, error) {
+	config, err := c.opts.TLS()
+	if err != nil {
+		return nil, err
+	}
+	config = config.Clone()
+	config.DynamicRecordSizingDisabled = true
+	// The dialer heeds ctx only while it connects, not while it waits for a reply.
+	stop := func() bool { return false }
+	defer func() { stop() }()
+	dialer := websocket.Dialer{
+		NetDialContext: func(dialCtx context.Context, network, address string) (net.Conn, error) {
+			conn, err := c.opts.Dial(dialCtx, network, address)
+			if err == nil {
+				stop = context.AfterFunc(ctx, func() { _ = conn.Close() })
+			}
+			return conn, err
+		},
+		Proxy: c.opts.Proxy, TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
+		Subprotocols: []string{Subprotocol}, ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &clientWriteBuffers,
+	}
+	ws, response, err := dialer.DialContext(ctx, server+Path, nil)
+	if response != nil {
+		defer func() { _ = response.Body.Close() }()
+	}
+	switch {
+	case errors.Is(err, websocket.ErrBadHandshake) && response != nil:
+		reason, _ := io.ReadAll(response.Body)
+		return nil, fmt.Errorf("refused with %s: %s", response.Status, strings.TrimSpace(string(reason)))
+	case err != nil:
+		return nil, err
+	case ws.Subprotocol() != Subprotocol:
+		_ = ws.Close()
+		return nil, fmt.Errorf("the server does not speak %s", Subprotocol)
+	}
+	return ws, nil
+}
+
+func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
+	conn := c.attach(newLink(ws, c.packer, agentTimeout))
+	c.opts.LinkChanged(nil)
+	var keeper sync.WaitGroup
+	keeper.Go(func() { conn.keepAlive(ctx) })
+	err := conn.link.read(conn.handle)
+
+	c.mu.Lock()
+	c.conn = nil
+	for _, s := range conn.streams {
+		s.stream = 0
+	}
+	c.mu.Unlock()
+	keeper.Wait()
+	conn.link.release()
+	return err
+}
+
+// attach makes a link the client's own, and resumes every subscription on it.
+func (c *Client) attach(l *link) *connection {
+	conn := &connection{
+		client: c, link: l, turns: make(chan struct{}, maxCalls),
+		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.conn = conn
+	var offers []byte
+	for s := range c.subscriptions {
+		if !s.refused {
+			offers = append(offers, conn.offer(s)...)
+		}
+		if len(offers) >= batchSize {
+			l.sendInOrder(offers)
+			offers = nil
+		}
+	}
+	if len(offers) > 0 {
+		l.sendInOrder(offers)
+	}
+	return conn
+}
+
+func (conn *connection) keepAlive(ctx context.Context) {
+	timer := time.NewTimer(pingAfter)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			conn.link.close(websocket.CloseNormalClosure, errors.New("the agent is stopping"))
+			return
+		case <-conn.link.done:
+			return
+		case <-timer.C:
+		}
+		wait := pingAfter - time.Since(conn.link.quietSince())
+		if wait <= 0 {
+			conn.link.send(record(recPing, nil))
+			wait = pingAfter
+		}
+		timer.Reset(wait)
+	}
+}
+
+func (conn *connection) handle(t recordType, body *scanner) error {
+	switch t {
+	case recPing:
+		conn.link.send(record(recPong, nil))
+	case recBegin:
+		return conn.begin(body)
+	case recPut, recPatch, recDelete, recHold:
+		return conn.change(t, body)
+	case recCommit, recSynced:
+		return conn.commit(t, body)
+	case recSummary:
+		return conn.summary(body)
+	case recEnd:
+		return conn.end(body)
+	case recResponse:
+		return conn.response(body)
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+var (
+	// ErrOffline means that the request was not sent.
+	ErrOffline = errors.New("the link to the cluster is down")
+	// ErrUnknownOutcome means that the link broke before the response came. The
+	// request may have been carried out, and is never sent again.
+	ErrUnknownOutcome = errors.New("the link to the cluster broke before the answer came; the request may or may not have been carried out")
+)
+
+type call struct {
+	slot     int
+	response chan Response
+}
+
+// slotUse is the agent's record of what a slot is for.
+type slotUse struct {
+	purpose string
+	busy    bool
+	used    uint64
+}
+
+// Do sends a request to the API server and waits for the response.
+func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
+	if len(request.Body) > MaxRequestBody {
+		return ErrorResponse(errBodyTooLarge()), nil
+	}
+	c.mu.Lock()
+	conn := c.conn
+	c.mu.Unlock()
+	if conn == nil {
+		return Response{}, ErrOffline
+	}
+	select {
+	case conn.turns <- struct{}{}:
+	case <-conn.link.done:
+		return Response{}, ErrOffline
+	case <-ctx.Done():
+		return Response{}, context.Cause(ctx)
+	}
+	if conn.link.err() != nil {
+		return Response{}, ErrOffline
+	}
+
+	payload := request.encode()
+	pending := &call{response: make(chan Response, 1)}
+	c.mu.Lock()
+	conn.lastCall++
+	id := conn.lastCall
+	conn.calls[id] = pending
+	if len(payload) <= slotSize {
+		path, _, _ := strings.Cut(request.URI, "?")
+		pending.slot = conn.claimSlot(request.Method + path)
+	}
+	squeezed := squeeze(&conn.slots[pending.slot].request, pending.slot != 0, payload)
+	c.mu.Unlock()
+	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(id).int(pending.slot).int(len(squeezed)), squeezed))
+
+	select {
+	case response := <-pending.response:
+		return response, nil
+	case <-conn.link.done:
+		return Response{}, fmt.Errorf("%w (%w)", ErrUnknownOutcome, conn.link.err())
+	case <-ctx.Done():
+		conn.link.send(record(recCancel, fields{}.uint(id)))
+		return Response{}, context.Cause(ctx)
+	}
+}
+
+// claimSlot prefers the slot that last served the same purpose, and else takes
+// the one that has been idle longest.
+func (conn *connection) claimSlot(purpose string) (slot int) {
+	for i := 1; i <= slotCount; i++ {
+		use := conn.uses[i]
+		if use.busy {
+			continue
+		}
+		if use.purpose == purpose {
+			slot = i
+			break
+		}
+		if slot == 0 || use.used < conn.uses[slot].used {
+			slot = i
+		}
+	}
+	conn.uses[slot] = slotUse{purpose: purpose, busy: true, used: conn.lastCall}
+	return slot
+}
+
+func (conn *connection) response(body *scanner) error {
+	id, squeezed := body.uint(), body.bytes()
+	conn.client.mu.Lock()
+	defer conn.client.mu.Unlock()
+	pending := conn.calls[id]
+	if body.failed || pending == nil {
+		return malformed("a response is cut short, or answers no request")
+	}
+	payload, err := expand(&conn.slots[pending.slot].response, pending.slot != 0, squeezed, maxMessageDown)
+	if err != nil {
+		return err
+	}
+	response, err := decodeResponse(payload)
+	if err != nil {
+		return err
+	}
+	delete(conn.calls, id)
+	conn.uses[pending.slot].busy = false
+	<-conn.turns
+	pending.response <- response
+	return nil
+}

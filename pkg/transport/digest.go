@@ -1,0 +1,52 @@
+package transport
+
+import "math"
+
+// digest sums up a set of objects, in any order.
+type digest struct {
+	count int
+	sum   uint64
+}
+
+func (d *digest) add(id ID, tag uint64) {
+	d.count++
+	d.sum += mix(id, tag)
+}
+
+// mix ties a tag to its ID. Both are hashes already.
+func mix(id ID, tag uint64) uint64 { return (uint64(id) | 1) * (tag ^ uint64(id)>>1) }
+
+const maxBuckets = 4096
+
+// bucketsFor balances a summary, at 8 bytes a bucket, against an inventory, at
+// 16 bytes an object, when a few objects differ.
+func bucketsFor(objects int) int {
+	return min(max(int(2*math.Sqrt(float64(objects))), 1), maxBuckets)
+}
+
+func bucketOf(id ID, buckets int) int { return int(uint64(id) % uint64(buckets)) }
+
+// inventory details the buckets in which a node differs from a summary.
+type inventory struct {
+	differs []byte // a bit for each bucket
+	tags    map[ID]uint64
+}
+
+func (inv inventory) covers(bucket int) bool { return inv.differs[bucket/8]&(1<<(bucket%8)) != 0 }
+
+func (inv inventory) append(f fields) fields {
+	f = f.bytes(inv.differs).int(len(inv.tags))
+	for id, tag := range inv.tags {
+		f = f.hash(uint64(id)).hash(tag)
+	}
+	return f
+}
+
+func scanInventory(s *scanner) inventory {
+	inv := inventory{differs: s.bytes(), tags: map[ID]uint64{}}
+	for range s.count(16) {
+		id := ID(s.hash())
+		inv.tags[id] = s.hash()
+	}
+	return inv
+}

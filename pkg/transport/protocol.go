@@ -1,0 +1,91 @@
+// Package transport is the wire protocol between proxy and agent, and both ends
+// of its websocket. It knows nothing of filters.
+//
+// The link synchronises state, not events. For each subscription the Server
+// knows what the node should have and what it has, and sends the difference
+// whenever the link has room. The Client keeps the node's copy, and offers a
+// digest of it on every connect. Requests to the API server share the link.
+// docs/protocol.md is the reference.
+package transport
+
+import "time"
+
+const (
+	// Subprotocol names version 1 of the protocol in the websocket handshake.
+	Subprotocol = "edgeproxy.v1"
+	// Path is where the proxy accepts the websocket.
+	Path = "/connect"
+
+	// MaxRequestBody is the API server's own limit on a request's body.
+	MaxRequestBody = 3 << 20
+	// MaxResponseBody bounds the body of a forwarded response.
+	MaxResponseBody = 31 << 20
+)
+
+// A frame is one binary websocket message: one of these bytes, then at most
+// maxFrame bytes of a message. A message is a sequence of records.
+const (
+	frameUrgent   = 0 // a whole message, which overtakes the bulk lane
+	frameBulkLast = 1 // a bulk message, or its last part
+	frameBulkPart = 2 // more of this bulk message follows
+)
+
+// A record is its type, the length of its body as a uvarint, and the body.
+// Receivers skip records of unknown types and bytes after the last known field,
+// which is how version 1 can grow.
+type recordType byte
+
+const (
+	// Either way.
+	recPacked recordType = 1 // other records, compressed with zstd
+	recAck    recordType = 2 // how many more bytes of the bulk lane have arrived
+	recPing   recordType = 3
+	recPong   recordType = 4
+
+	// Agent to proxy.
+	recSubscribe   recordType = 16 // stream, query, token, digest, position
+	recInventory   recordType = 17 // stream, the buckets that differ, their IDs and tags
+	recUnsubscribe recordType = 18 // stream
+	recRequest     recordType = 19 // call, slot, request
+	recCancel      recordType = 20 // call
+
+	// Proxy to agent. Put, Patch, Delete and Hold stand between Begin and Commit.
+	recBegin    recordType = 32 // stream
+	recPut      recordType = 33 // namespace, name, untagged length, object
+	recPatch    recordType = 34 // ID, hash of the result, untagged length, delta
+	recDelete   recordType = 35 // ID
+	recHold     recordType = 36 // ID, UID, deletion timestamp and grace period
+	recCommit   recordType = 37 // the marks of the position that moved
+	recSynced   recordType = 38 // Commit that ends a sync: the whole position, kind
+	recSummary  recordType = 39 // stream, a digest for each bucket
+	recEnd      recordType = 40 // stream, Status
+	recResponse recordType = 41 // call, response
+)
+
+// Websocket close codes, beyond the standard ones.
+const (
+	closeReplaced = 4000 // the node connected again
+	closeRefused  = 4001 // the node may no longer be connected
+)
+
+const (
+	maxFrame  = 8 << 10
+	maxUrgent = 4 << 10 // longer records take the bulk lane
+	// The limits on a message hold both before and after decompression.
+	maxMessageUp   = 8 << 20
+	maxMessageDown = 32 << 20
+	// batchSize is where a message of changes is cut. Larger ones compress better
+	// but keep other subscriptions waiting.
+	batchSize = 128 << 10
+	// packFrom is the size below which compression does not pay.
+	packFrom = 200
+
+	// maxCalls is how many forwarded requests a node may have under way.
+	maxCalls = 64
+
+	// The agent pings after pingAfter without a frame in either direction. Each
+	// end gives a silent link up after its own timeout.
+	pingAfter    = 15 * time.Second
+	agentTimeout = 30 * time.Second
+	proxyTimeout = 60 * time.Second
+)

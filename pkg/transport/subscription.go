@@ -1,0 +1,229 @@
+package transport
+
+import (
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/gorilla/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// Update is a step of a subscription towards what the proxy has.
+type Update struct {
+	Items []Item
+	// Position is to be stored with the items.
+	Position Position
+	// Synced means that the copy is now complete. It is set once each time the
+	// subscription starts or resumes, together with Kind.
+	Synced bool
+	Kind   string
+}
+
+// Sink receives a subscription's news. Calls come one at a time for the whole
+// client, and hold up its link.
+type Sink interface {
+	Update(Update)
+	// Failed gives the proxy's reason for ending the subscription. If the error
+	// is Transient the client tries again by itself. Otherwise it waits for Retry.
+	Failed(error)
+}
+
+// SubscribeOptions describe a subscription.
+type SubscribeOptions struct {
+	Query Query
+	// Token is the caller's bearer token. Without one the caller is the node.
+	Token string
+	Sink  Sink
+	// Items and Position are the copy that the node has from earlier, if any.
+	Items    []Item
+	Position Position
+}
+
+// Subscription keeps a copy of the objects that a query selects, across any
+// number of connections.
+type Subscription struct {
+	client *Client
+	query  Query
+	sink   Sink
+
+	// Guarded by client.mu.
+	token    string
+	mirror   mirror
+	position Position
+	stream   uint64 // on the present connection, or 0
+	refused  bool
+	failures int
+	retry    *time.Timer
+}
+
+// Subscribe starts a subscription. It does not wait for the link.
+func (c *Client) Subscribe(opts SubscribeOptions) *Subscription {
+	s := &Subscription{client: c, query: opts.Query, sink: opts.Sink, token: opts.Token, mirror: mirror{}, position: opts.Position}
+	s.mirror.apply(opts.Items)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subscriptions[s] = true
+	s.open()
+	return s
+}
+
+// Retry uses another token from now on, and starts again after a refusal.
+func (s *Subscription) Retry(token string) {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	s.token, s.refused = token, false
+	s.open()
+}
+
+// Close ends the subscription. A call of its sink may still be under way.
+func (s *Subscription) Close() {
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	delete(s.client.subscriptions, s)
+	if s.retry != nil {
+		s.retry.Stop()
+	}
+	s.unsubscribe()
+}
+
+func (s *Subscription) open() {
+	c := s.client
+	if c.conn != nil && s.stream == 0 && !s.refused && c.subscriptions[s] {
+		c.conn.link.sendInOrder(c.conn.offer(s))
+	}
+}
+
+func (s *Subscription) unsubscribe() {
+	if conn := s.client.conn; conn != nil && s.stream != 0 {
+		conn.link.sendInOrder(record(recUnsubscribe, fields{}.uint(s.stream)))
+		delete(conn.streams, s.stream)
+	}
+	s.stream = 0
+}
+
+// offer gives a subscription a stream, and returns the record that opens it.
+func (conn *connection) offer(s *Subscription) []byte {
+	conn.lastStream++
+	s.stream, conn.streams[conn.lastStream] = conn.lastStream, s
+	return subscribe{s.stream, s.query, s.token, s.mirror.digest(), s.position}.record()
+}
+
+// incoming is the batch between a Begin and its Commit.
+type incoming struct {
+	open   bool
+	stream uint64
+	items  []Item
+}
+
+func (conn *connection) begin(body *scanner) error {
+	if conn.batch.open {
+		return malformed("a batch begins inside another")
+	}
+	conn.batch = incoming{open: true, stream: body.uint()}
+	return body.err("begin")
+}
+
+func (conn *connection) change(t recordType, body *scanner) error {
+	if !conn.batch.open {
+		return malformed("a change stands outside a batch")
+	}
+	c := conn.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := conn.streams[conn.batch.stream]
+	if s == nil {
+		return nil // closed while the batch was on its way
+	}
+	item, changed, err := s.mirror.decode(t, body)
+	if m := (mismatch{}); errors.As(err, &m) {
+		// Resuming with a tag that matches nothing brings the object whole.
+		c.log.Warn("asking for an object again", "resource", s.query.Resource.Resource, "cause", err)
+		if old, ok := s.mirror[m.id]; ok {
+			s.mirror[m.id] = Item{Key: old.Key, JSON: old.JSON}
+		}
+		s.unsubscribe()
+		s.open()
+		return nil
+	}
+	if changed && err == nil {
+		conn.batch.items = append(conn.batch.items, item)
+	}
+	return err
+}
+
+func (conn *connection) commit(t recordType, body *scanner) error {
+	batch := conn.batch
+	conn.batch = incoming{}
+	update := Update{Items: batch.items, Position: scanPosition(body), Synced: t == recSynced}
+	if update.Synced {
+		update.Kind = body.string()
+	}
+	if !batch.open || body.failed {
+		return malformed("a commit is cut short, or ends no batch")
+	}
+	c := conn.client
+	c.mu.Lock()
+	s := conn.streams[batch.stream]
+	if s != nil {
+		s.mirror.apply(update.Items)
+		if update.Synced {
+			s.failures = 0
+		} else {
+			update.Position = s.position.with(update.Position)
+		}
+		s.position = update.Position
+	}
+	c.mu.Unlock()
+	if s != nil {
+		s.sink.Update(update)
+	}
+	return nil
+}
+
+func (conn *connection) summary(body *scanner) error {
+	stream, sums := body.uint(), make([]uint64, body.int(maxBuckets))
+	for i := range sums {
+		sums[i] = body.hash()
+	}
+	if body.failed || len(sums) == 0 {
+		return malformed("a summary is cut short")
+	}
+	conn.client.mu.Lock()
+	defer conn.client.mu.Unlock()
+	if s := conn.streams[stream]; s != nil {
+		conn.link.sendInOrder(record(recInventory, s.mirror.inventory(sums).append(fields{}.uint(stream))))
+	}
+	return nil
+}
+
+func (conn *connection) end(body *scanner) error {
+	stream, reason := body.uint(), &apierrors.StatusError{}
+	if json.Unmarshal(body.bytes(), &reason.ErrStatus) != nil {
+		return malformed("an end record has no status")
+	}
+	c := conn.client
+	c.mu.Lock()
+	s := conn.streams[stream]
+	if s != nil {
+		delete(conn.streams, stream)
+		s.stream, s.refused = 0, !Transient(reason)
+		if !s.refused {
+			s.failures++
+			s.retry = time.AfterFunc(backoff(s.failures, maxEarlyRetry), func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				s.open()
+			})
+		}
+	}
+	c.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	s.sink.Failed(reason)
+	if reason.ErrStatus.Reason == reasonLagging {
+		conn.link.close(websocket.CloseGoingAway, reason)
+	}
+	return nil
+}

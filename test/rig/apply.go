@@ -22,16 +22,22 @@ import (
 func (c *Cluster) Apply(ctx context.Context, manifests string) error {
 	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(manifests), 4096)
 	for {
-		var object unstructured.Unstructured
-		switch err := decoder.Decode(&object.Object); {
+		// Straight into a map, the decoder would round large integers.
+		var document runtime.RawExtension
+		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return fmt.Errorf("read manifests: %w", err)
-		case len(object.Object) > 0:
-			if err := c.apply(ctx, &object); err != nil {
-				return err
-			}
+		case len(document.Raw) == 0:
+			continue
+		}
+		var object unstructured.Unstructured
+		if err := object.UnmarshalJSON(document.Raw); err != nil {
+			return fmt.Errorf("read manifests: %w", err)
+		}
+		if err := c.apply(ctx, &object); err != nil {
+			return err
 		}
 	}
 }

@@ -30,13 +30,19 @@ func terminating(o *cache.Object) bool {
 	return gjson.GetBytes(o.JSON(), "metadata.deletionTimestamp").Str != ""
 }
 
+// holding is an assignment that a pod had when its sync began.
+type holding struct {
+	*cache.Object
+	wanted bool
+}
+
 // syncPod makes a pod's assignments right. One that fails does not stop the others.
 func (s *syncer) syncPod(ctx context.Context, key cache.Key) error {
-	unclaimed := map[string]*cache.Object{}
+	held := map[string]*holding{}
 	for _, k := range s.assignmentsByPod.get(key) {
 		if o := s.assignments.Get(k); o != nil {
 			if owner, ours := podOf(o); ours && owner == key {
-				unclaimed[k.Name] = o
+				held[k.Name] = &holding{Object: o}
 			}
 		}
 	}
@@ -44,11 +50,13 @@ func (s *syncer) syncPod(ctx context.Context, key cache.Key) error {
 	if pod := s.pods.Get(key); pod != nil {
 		described := podidentity.Pod{Namespace: key.Namespace, NodeName: pod.NodeName(), Labels: pod.Labels()}
 		for _, match := range podidentity.Resolve(described, s, s.CrossNamespace) {
-			failures = append(failures, s.ensure(ctx, pod, match, unclaimed))
+			failures = append(failures, s.ensure(ctx, pod, match, held))
 		}
 	}
-	for _, o := range unclaimed {
-		failures = append(failures, s.remove(ctx, key, o))
+	for _, h := range held {
+		if !h.wanted {
+			failures = append(failures, s.remove(ctx, key, h.Object))
+		}
 	}
 	// A stale read must not mask a fault that needs the operator.
 	if err := errors.Join(slices.DeleteFunc(slices.Clone(failures), isStale)...); err != nil {
@@ -57,16 +65,16 @@ func (s *syncer) syncPod(ctx context.Context, key cache.Key) error {
 	return errors.Join(failures...)
 }
 
-// ensure creates or updates the assignment for match, and takes it out of unclaimed.
-func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentity.Match, unclaimed map[string]*cache.Object) error {
+// ensure creates or updates the assignment for match, and marks it as wanted.
+func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentity.Match, held map[string]*holding) error {
 	namespace := pod.Key().Namespace
 	identity := cache.Key{Namespace: match.Identity.GetNamespace(), Name: match.Identity.GetName()}
 	choices := names(pod.Key(), identity)
 	var existing *cache.Object
 	// The hashed name first: only that one is sure to be this identity's.
 	for _, name := range slices.Backward(choices) {
-		if existing = unclaimed[name]; existing != nil {
-			delete(unclaimed, name)
+		if h := held[name]; h != nil && !h.wanted {
+			existing, h.wanted = h.Object, true
 			break
 		}
 	}
@@ -84,14 +92,12 @@ func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentit
 		_, err := s.client(namespace).Update(ctx, want, metav1.UpdateOptions{FieldManager: manager})
 		return s.wrote("update", want.GetName(), err)
 	}
-	free := slices.IndexFunc(choices, func(name string) bool {
-		return s.assignments.Get(cache.Key{Namespace: namespace, Name: name}) == nil
-	})
-	if free < 0 {
-		return fmt.Errorf("other assignments have the names %v", choices)
+	name, err := s.freeName(pod.Key(), choices, held)
+	if err != nil {
+		return err
 	}
-	want := assign(blankAssignment(namespace, choices[free]), pod, match)
-	_, err := s.client(namespace).Create(ctx, want, metav1.CreateOptions{FieldManager: manager})
+	want := assign(blankAssignment(namespace, name), pod, match)
+	_, err = s.client(namespace).Create(ctx, want, metav1.CreateOptions{FieldManager: manager})
 	switch {
 	case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
 		return nil
@@ -99,6 +105,20 @@ func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentit
 		s.warn(pod, reasonNotAssigned, fmt.Sprintf("cannot record the identity %s: %v", identity, err))
 	}
 	return s.wrote("create", want.GetName(), err)
+}
+
+func (s *syncer) freeName(pod cache.Key, choices []string, held map[string]*holding) (string, error) {
+	for _, name := range choices {
+		taken := s.assignments.Get(cache.Key{Namespace: pod.Namespace, Name: name})
+		if taken == nil {
+			return name, nil
+		}
+		// An earlier sync's write has only just arrived, and must not be made twice.
+		if owner, ours := podOf(taken); ours && owner == pod && held[name] == nil {
+			return "", errBehind
+		}
+	}
+	return "", fmt.Errorf("other assignments have the names %v", choices)
 }
 
 func (s *syncer) remove(ctx context.Context, pod cache.Key, assignment *cache.Object) error {

@@ -60,6 +60,7 @@ func NewCommand(extra ...filter.Type) *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newGCCommand(env),
 		newValidateCommand(env),
 		newVersionCommand(),
 	)

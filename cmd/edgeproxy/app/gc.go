@@ -1,0 +1,97 @@
+package app
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"edgeproxy.io/edgeproxy/internal/config"
+	"edgeproxy.io/edgeproxy/internal/controller/gc"
+)
+
+func newGCCommand(env *environment) *cobra.Command {
+	var path, output string
+	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
+	cmd := &cobra.Command{
+		Use:   "gc [--config FILE] [--kubeconfig FILE] [-o json]",
+		Short: "Show what the garbage collector would delete",
+		Long: `Show each Secret and ConfigMap that is labelled as collectable, whether the garbage
+collector would delete it and, if not, what keeps it. This command never deletes.`,
+		Args:                  noArguments,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if output != "table" && output != "json" {
+				return fmt.Errorf("unknown output format %q; use table or json", output)
+			}
+			cfg := config.Default()
+			if path != "" {
+				if cfg, err = env.loadConfig(path); err != nil {
+					return err
+				}
+			}
+			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
+			if clientcmd.IsEmptyConfig(err) {
+				return fmt.Errorf("no cluster found; name one with --kubeconfig FILE or %s", clientcmd.RecommendedConfigPathEnvVar)
+			} else if err != nil {
+				return fmt.Errorf("finding the cluster: %w", err)
+			}
+			options := cfg.Controllers.GarbageCollector
+			surveyor, err := gc.NewSurveyor(cluster, options.MinimumAge.Duration, options.Referrers, env.log)
+			if err != nil {
+				return err
+			}
+			findings, err := surveyor.Survey(cmd.Context())
+			switch {
+			case err != nil:
+				return fmt.Errorf("a sweep would fail and delete nothing: %w", err)
+			case output == "json":
+				encoder := json.NewEncoder(cmd.OutOrStdout())
+				encoder.SetIndent("", "  ")
+				return encoder.Encode(findings)
+			case len(findings) == 0:
+				_, err = fmt.Fprintln(cmd.ErrOrStderr(), "No Secret or ConfigMap is labelled as collectable.")
+				return err
+			}
+			return printFindings(cmd.OutOrStdout(), findings, options.MinimumAge.Duration)
+		},
+	}
+	cmd.Flags().StringVar(&path, "config", "", "the config `file` that sets minimumAge and referrers")
+	cmd.Flags().StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "the kubeconfig `file`; by default it is found as kubectl does")
+	cmd.Flags().StringVarP(&output, "output", "o", "table", "the output `format`: table or json")
+	return cmd
+}
+
+func printFindings(out io.Writer, findings []gc.Finding, minimumAge time.Duration) error {
+	rows := []string{"NAMESPACE\tOBJECT\tAGE\tACTION\tREASON"}
+	for _, f := range findings {
+		action, reason := "keep", ""
+		switch f.Verdict {
+		case gc.Unreferenced:
+			action, reason = "delete", "nothing refers to it"
+		case gc.Young:
+			reason = "younger than " + duration.HumanDuration(minimumAge)
+		case gc.Terminating:
+			reason = "already being deleted"
+		case gc.Referenced:
+			first := f.Referrers[0]
+			reason = fmt.Sprintf("%s/%s (%s)", first.Resource, first.Name, first.Through)
+			if f.ReferrerCount > 1 {
+				reason += fmt.Sprintf(" and %d more", f.ReferrerCount-1)
+			}
+		}
+		age := duration.HumanDuration(time.Since(f.Created.Time))
+		rows = append(rows, strings.Join([]string{f.Namespace, f.Resource + "/" + f.Name, age, action, reason}, "\t"))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	if _, err := fmt.Fprintln(table, strings.Join(rows, "\n")); err != nil {
+		return err
+	}
+	return table.Flush()
+}

@@ -61,6 +61,7 @@ func NewCommand(extra ...filter.Type) *cobra.Command {
 	})
 	root.AddCommand(
 		newGCCommand(env),
+		newRenderCommand(env),
 		newValidateCommand(env),
 		newVersionCommand(),
 	)

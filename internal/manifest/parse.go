@@ -1,0 +1,131 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"edgeproxy.io/edgeproxy/internal/textfile"
+)
+
+// document is one YAML document or JSON value that is not empty.
+type document struct {
+	line  int
+	value any
+}
+
+// section is the text between two document markers.
+type section struct {
+	line int
+	text []byte
+}
+
+func parse(data []byte) ([]document, error) {
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	var documents []document
+	for _, s := range split(text) {
+		values, err := s.asJSON()
+		// YAML in flow style starts like JSON.
+		if len(values) == 0 {
+			values, err = s.asYAML()
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, encoded := range values {
+			var value any
+			duplicates, err := strictjson.UnmarshalStrict(encoded, &value, strictjson.DisallowDuplicateFields)
+			if err = errors.Join(append(duplicates, err)...); err != nil {
+				return nil, fmt.Errorf("the document on line %d: %w", s.line, err)
+			}
+			if value != nil {
+				documents = append(documents, document{s.line, value})
+			}
+		}
+	}
+	return documents, nil
+}
+
+// split cuts text at the markers --- and ..., and drops the comments and
+// directives that lead each section.
+func split(text []byte) []section {
+	var sections []section
+	number, open := 0, false
+	for line := range bytes.Lines(text) {
+		number++
+		if (bytes.HasPrefix(line, []byte("---")) || bytes.HasPrefix(line, []byte("..."))) &&
+			(len(line) == 3 || strings.ContainsRune(" \t\n#", rune(line[3]))) {
+			line, open = bytes.TrimLeft(line[3:], " \t"), false
+		}
+		if !open {
+			if trimmed := bytes.TrimSpace(line); len(trimmed) == 0 || trimmed[0] == '#' || bytes.HasPrefix(line, []byte("%YAML")) {
+				continue
+			}
+			sections, open = append(sections, section{line: number}), true
+		}
+		last := &sections[len(sections)-1]
+		last.text = append(last.text, line...)
+	}
+	return sections
+}
+
+// asJSON reads one JSON value or several in a row, as jq prints them. It returns
+// those before a fault along with the fault.
+func (s section) asJSON() ([]json.RawMessage, error) {
+	if start := bytes.TrimSpace(s.text)[0]; start != '{' && start != '[' {
+		return nil, nil
+	}
+	var values []json.RawMessage
+	for rest := s.text; ; {
+		decoder := json.NewDecoder(bytes.NewReader(rest))
+		var value json.RawMessage
+		if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			line := s.line + bytes.Count(s.text[:len(s.text)-len(rest)], []byte("\n"))
+			return values, fmt.Errorf("the value on line %d is not valid JSON: %w", line, err)
+		}
+		values = append(values, value)
+		rest = bytes.TrimLeft(rest[decoder.InputOffset():], " \t\n")
+		for bytes.HasPrefix(rest, []byte("#")) {
+			_, rest, _ = bytes.Cut(rest, []byte("\n"))
+			rest = bytes.TrimLeft(rest, " \t\n")
+		}
+	}
+}
+
+// asYAML reads the YAML 1.1 that kubectl does. It refuses a key given twice,
+// which most often means that a --- is missing and an object would be lost.
+func (s section) asYAML() ([]json.RawMessage, error) {
+	convert := yaml.YAMLToJSONStrict
+	// The strict parser takes a key that overrides a merged one for a duplicate.
+	if bytes.Contains(s.text, []byte("<<: ")) {
+		convert = yaml.YAMLToJSON
+	}
+	value, err := convert(s.text)
+	if err == nil {
+		return []json.RawMessage{value}, nil
+	}
+	// Again in its place, so that the error has the file's line numbers.
+	placed := append(bytes.Repeat([]byte("\n"), s.line-1), s.text...)
+	if _, placedErr := convert(placed); placedErr != nil {
+		err = placedErr
+	}
+	cause := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
+	if first, _, _ := strings.Cut(cause, "\n"); strings.Contains(first, "already set") {
+		return nil, fmt.Errorf("%s; remove one, or put --- between two objects", first)
+	}
+	if bytes.Contains(s.text, []byte("{{")) {
+		return nil, fmt.Errorf("the document on line %d is not valid YAML; if it is a template, expand it first", s.line)
+	}
+	return nil, fmt.Errorf("not valid YAML or JSON: %s%s", cause, textfile.IndentHint(placed))
+}

@@ -94,15 +94,11 @@ func (s *podSummary) addInitContainers(p *corev1.Pod, sidecars map[string]bool) 
 
 // addContainers lets the first container that is not running speak for the pod.
 func (s *podSummary) addContainers(p *corev1.Pod) {
-	var first, firstFailure string
+	var first string
 	running := 0
 	for _, c := range p.Status.ContainerStatuses {
 		s.counted = append(s.counted, c)
-		reason := notRunning(c.State)
-		first = cmp.Or(first, reason)
-		if c.State.Terminated != nil && c.State.Terminated.ExitCode != 0 {
-			firstFailure = cmp.Or(firstFailure, reason)
-		}
+		first = cmp.Or(first, notRunning(c.State))
 		if c.Ready && c.State.Running != nil {
 			running++
 		}
@@ -113,8 +109,6 @@ func (s *podSummary) addContainers(p *corev1.Pod) {
 	case s.status != "Completed":
 	case running > 0 && holds(p, corev1.PodReady):
 		s.status = "Running"
-	case firstFailure != "":
-		s.status = firstFailure
 	case running > 0:
 		s.status = "NotReady"
 	}

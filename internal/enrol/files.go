@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -80,8 +81,33 @@ func (f files) stage(keyPEM []byte) error {
 	return atomicfile.Write(f.nextKey(), keyPEM, 0o600)
 }
 
+// unstage gives up a pending request's key, and never the certificate's.
+func (f files) unstage() {
+	if f.settle() == nil {
+		_ = os.Remove(f.nextKey()) // One that stays is given up again.
+	}
+}
+
+// keepUnusable copies aside files that are not a pair. They may be something
+// else altogether, named by mistake.
+func (f files) keepUnusable() error {
+	if _, _, err := f.load(); err == nil {
+		return nil
+	}
+	for _, path := range []string{f.cert, f.key} {
+		data, err := os.ReadFile(path)
+		if err == nil && len(data) > 0 {
+			err = atomicfile.Write(path+".unusable", data, 0o600)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
 func (f files) save(certPEM, keyPEM []byte) error {
-	if err := f.stage(keyPEM); err != nil {
+	if err := errors.Join(f.keepUnusable(), f.stage(keyPEM)); err != nil {
 		return err
 	}
 	if filepath.Clean(f.cert) == filepath.Clean(f.key) {

@@ -68,7 +68,7 @@ func NewIdentity(o IdentityOptions) (*Identity, error) {
 	} else if _, err := readToken(o.TokenFile); err != nil {
 		return nil, fmt.Errorf("the node has no certificate (%w) and no token to ask for one (%w). %s", loadErr, err, howToEnrol)
 	} else if !errors.Is(loadErr, fs.ErrNotExist) {
-		o.Log.Warn("the node's certificate is unusable; enrolling again", "error", loadErr)
+		o.Log.Warn("the node's certificate is unusable; enrolling again, and keeping the old files as *.unusable", "error", loadErr)
 	}
 	if id.node, err = chooseName(o, id.onDisk); err != nil {
 		return nil, err

@@ -168,6 +168,17 @@ func TestUnsavedCertificateIsUsedAndSavedLater(t *testing.T) {
 	expectCertificate(t, id, certPEM)
 }
 
+func TestFileNamedByMistakeIsKept(t *testing.T) {
+	o := options(t)
+	check(t, os.WriteFile(o.KeyFile, []byte("precious"), 0o600))
+	for range 2 {
+		install(t, o, certs.NodeSubject("a"), time.Hour)
+		if kept, err := os.ReadFile(o.KeyFile + ".unusable"); string(kept) != "precious" {
+			t.Errorf("kept %q, %v", kept, err)
+		}
+	}
+}
+
 func TestRenewalTime(t *testing.T) {
 	leaf := &x509.Certificate{Raw: []byte("a"), NotBefore: time.Unix(0, 0), NotAfter: time.Unix(400, 0)}
 	r := &renewer{share: 0.75}

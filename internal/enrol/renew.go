@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -159,7 +158,7 @@ func (r *renewer) accept(ctx context.Context, certPEM []byte) error {
 	}
 	if err != nil {
 		// This key's request would give the same certificate again.
-		_ = os.Remove(r.id.files.nextKey())
+		r.id.files.unstage()
 		return fmt.Errorf("the certificate that the cluster issued is unusable: %w", err)
 	}
 	r.last = &issued{leaf: pair.Leaf, at: time.Now(), certPEM: certPEM, keyPEM: keyPEM}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"edgeproxy.io/edgeproxy/internal/resourcename"
@@ -76,7 +77,9 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 		return errNotAnObject
 	case kind == "":
 		return errors.New("the object has no kind")
-	case gvErr != nil || gv.Version == "":
+	case len(validation.IsDNS1035Label(strings.ToLower(kind))) > 0:
+		return fmt.Errorf("%q is not a kind; write one such as Service", kind)
+	case gvErr != nil || len(validation.IsDNS1035Label(gv.Version)) > 0:
 		return fmt.Errorf("the %s needs an apiVersion such as v1 or apps/v1", kind)
 	case builtin >= 0 && !known && (!strings.Contains(gv.Group, ".") || gv.Group == r.builtins[builtin].Group):
 		b := r.builtins[builtin]

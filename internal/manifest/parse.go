@@ -127,5 +127,5 @@ func (s section) asYAML() ([]json.RawMessage, error) {
 	if bytes.Contains(s.text, []byte("{{")) {
 		return nil, fmt.Errorf("the document on line %d is not valid YAML; if it is a template, expand it first", s.line)
 	}
-	return nil, fmt.Errorf("not valid YAML or JSON: %s%s", cause, textfile.IndentHint(placed))
+	return nil, fmt.Errorf("not valid YAML or JSON: %s%s", cause, textfile.SyntaxHint(placed))
 }

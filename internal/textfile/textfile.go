@@ -87,17 +87,19 @@ func utf16Order(data []byte) (unicode.Endianness, bool) {
 	return unicode.BigEndian, false
 }
 
-// IndentHint returns words to append to a YAML syntax error if a line is
-// indented with something that only looks like spaces.
-func IndentHint(text []byte) string {
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		return ""
-	}
+// SyntaxHint returns words to append to a YAML syntax error if the text has
+// something that comes from pasting and is hard to see.
+func SyntaxHint(text []byte) string {
+	isJSON := bytes.HasPrefix(bytes.TrimSpace(text), []byte("{"))
 	number := 0
 	for line := range bytes.Lines(text) {
-		number++
-		if first, _ := utf8.DecodeRune(bytes.TrimLeft(line, " ")); first == '\t' || first == '\u00A0' {
-			return fmt.Sprintf(" (line %d is indented with a tab or a no-break space; use spaces)", number)
+		switch number++; {
+		case bytes.HasPrefix(line, []byte("```")):
+			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", number)
+		case bytes.ContainsRune(line, '\u00A0'):
+			return fmt.Sprintf(" (line %d has a no-break space; use a plain one)", number)
+		case !isJSON && bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
+			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", number)
 		}
 	}
 	return ""

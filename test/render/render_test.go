@@ -1,0 +1,126 @@
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+const config = `apiVersion: edgeproxy.io/v1alpha1
+kind: ProxyConfig
+filters:
+  - type: strip
+  - type: topology
+  - {type: cel, name: widgets, resources: [widgets.example.com, absentees.example.com], drop: true, match: "object.metadata.name == 'hidden'"}
+`
+
+const objects = `
+{apiVersion: v1, kind: Pod, metadata: {name: mine}, spec: {nodeName: a, containers: [{name: c, image: i}]}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: theirs}, spec: {nodeName: b, containers: [{name: c, image: i}]}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: password}, stringData: {key: value}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+{apiVersion: example.com/v1beta1, kind: Widget, metadata: {name: shown}}
+---
+{apiVersion: example.com/v1beta1, kind: Widget, metadata: {name: hidden}}
+`
+
+// item has the fields of a slice, and the type and name of any object.
+type item = discoveryv1.EndpointSlice
+
+func TestRenderFromACluster(t *testing.T) {
+	ctx, cluster := t.Context(), rig.NewCluster(t, rig.ClusterOptions{})
+	for node, group := range map[string]string{"a": "one", "a2": "one", "b": "two"} {
+		rig.Check(t, cluster.CreateNode(ctx, node, map[string]string{rig.GroupLabel: group}))
+	}
+	rig.Check(t, cluster.ApplyObjects(ctx, rig.ScopedService("default", "web"),
+		rig.EndpointSlice("default", "web-1", "web", rig.Endpoint("10.1.0.1", "a2"), rig.Endpoint("10.1.0.2", "b"))))
+	rig.Check(t, cluster.Apply(ctx, objects))
+	configFile := filepath.Join(t.TempDir(), "config.yaml")
+	rig.Check(t, rig.WriteFile(configFile, []byte(config)))
+
+	run := func(t *testing.T, kubeconfig string, flags ...string) (stdout, stderr string, err error) {
+		cmd := exec.CommandContext(ctx, rig.Must(rig.Edgeproxy())(t), append([]string{"render", "--config", configFile, "--kubeconfig", kubeconfig}, flags...)...)
+		var out, errs strings.Builder
+		cmd.Stdout, cmd.Stderr = &out, &errs
+		err = cmd.Run()
+		return out.String(), errs.String(), err
+	}
+	list := func(t *testing.T, flags ...string) (items map[string]item, stderr string) {
+		stdout, stderr, err := run(t, cluster.Kubeconfig, append(flags, "-o", "json")...)
+		if err != nil {
+			t.Fatalf("%v: %s", err, stderr)
+		}
+		var decoded struct{ Items []item }
+		rig.Check(t, json.Unmarshal([]byte(stdout), &decoded))
+		items = map[string]item{}
+		for _, i := range decoded.Items {
+			items[i.Kind+" "+i.Name] = i
+		}
+		return items, stderr
+	}
+
+	t.Run("the node's view", func(t *testing.T) {
+		items, stderr := list(t, "--node", "a")
+		for name, want := range map[string]bool{
+			"Node a": true, "Pod mine": true, "Service web": true, "Widget shown": true,
+			"Node b": false, "Pod theirs": false, "Secret password": false, "Widget hidden": false,
+		} {
+			if _, got := items[name]; got != want {
+				t.Errorf("%s is in the list: %t", name, got)
+			}
+		}
+		slice := items["EndpointSlice web-1"]
+		if got := rig.Addresses(slice); !slices.Equal(got, []string{"10.1.0.1"}) || slice.ManagedFields != nil {
+			t.Errorf("got addresses %v and managedFields %v", got, slice.ManagedFields)
+		}
+		if want := "warning: the cluster has no resource absentees.example.com\n"; stderr != want {
+			t.Errorf("got %q on standard error, want %q", stderr, want)
+		}
+	})
+
+	t.Run("chosen resources, in several pages", func(t *testing.T) {
+		const count = 510
+		for i := range count {
+			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("s", i)}}
+			rig.Must(cluster.Client.CoreV1().Secrets("default").Create(ctx, secret, metav1.CreateOptions{}))(t)
+		}
+		if items, _ := list(t, "--node", "a", "--resource", "secrets"); len(items) != count+1 {
+			t.Errorf("got %d objects, want %d", len(items), count+1)
+		}
+	})
+
+	t.Run("diff for an unknown node", func(t *testing.T) {
+		stdout, stderr, err := run(t, cluster.Kubeconfig, "--node", "stranger", "--diff")
+		if err != nil || !strings.Contains(stdout, "Widget default/hidden: hidden by widgets") || !strings.Contains(stderr, "no Node named stranger") {
+			t.Errorf("got %v\n%s\n%s", err, stdout, stderr)
+		}
+	})
+
+	t.Run("too few rights", func(t *testing.T) {
+		stdout, stderr, err := run(t, rig.Must(cluster.AsNode("a"))(t).Kubeconfig, "--node", "a")
+		if err == nil || stdout != "" || !strings.Contains(stderr, "forbidden") {
+			t.Errorf("got %v\n%s\n%s", err, stdout, stderr)
+		}
+	})
+}

@@ -1,0 +1,2 @@
+// Package docs tests that the examples in the manual work as written.
+package docs

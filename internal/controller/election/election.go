@@ -42,6 +42,7 @@ type Candidate struct {
 
 	seen     *coordinationv1.Lease // the latest version, even if it was deleted since
 	seenAt   time.Time             // when that version was first seen
+	mayHold  bool                  // a claim was sent, perhaps without an answer, and no other holder seen since
 	reported string                // the last failure in the log
 }
 
@@ -125,8 +126,10 @@ func (c *Candidate) write(ctx context.Context) error {
 	// Deleting a Lease does not stop its holder, so what was last seen still counts.
 	if other := holder(c.seen); other != "" && other != c.Identity &&
 		time.Since(c.seenAt) < time.Duration(valueOf(c.seen.Spec.LeaseDurationSeconds))*time.Second {
+		c.mayHold = false
 		return fmt.Errorf("%w: %s", errTaken, other)
 	}
+	c.mayHold = true
 
 	now := metav1.NowMicro()
 	if holder(lease) != c.Identity {
@@ -156,12 +159,12 @@ func (c *Candidate) see(lease *coordinationv1.Lease) {
 
 // release spares the next leader the wait for the Lease to run out.
 func (c *Candidate) release(ctx context.Context) {
-	if holder(c.seen) != c.Identity {
+	if !c.mayHold {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	if err := c.vacate(ctx); err != nil {
+	if err := c.vacate(ctx); err != nil && !apierrors.IsNotFound(err) {
 		c.Log.Warn("cannot release the Lease; the next leader waits for it to run out", "error", err)
 	}
 }

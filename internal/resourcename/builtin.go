@@ -14,6 +14,9 @@ type Builtin struct {
 	short      []string
 }
 
+// ShortNames returns the names such as po and svc that kubectl also accepts.
+func (b Builtin) ShortNames() []string { return b.short }
+
 // builtinTable has a line for each group, then one for each of its kinds: the
 // kind, its plural, "n" for namespaced or "c" for cluster-scoped, and its short
 // names. The typed API knows only the first of these.

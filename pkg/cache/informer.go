@@ -24,6 +24,10 @@ const (
 	listTimeout = time.Minute // for each page
 	minRetry    = 250 * time.Millisecond
 	maxRetry    = 4 * time.Second
+	// refusedRetry follows a list whose watch was forbidden.
+	refusedRetry = 30 * time.Second
+	// missingAfter is how many 404s in a row show that a resource has gone.
+	missingAfter = 3
 )
 
 // errRelist ends an attempt whose watch broke. Resuming would be cheaper, but
@@ -34,27 +38,34 @@ var errRelist = errors.New("the watch ended early")
 // inform keeps the store filled until ctx ends.
 func (s *Store) inform(ctx context.Context) {
 	log := s.cache.opts.Log.With("resource", s.resource.GroupResource().String())
-	retry, reported := minRetry, ""
+	retry, reported, missing := minRetry, "", 0
 	for ctx.Err() == nil {
 		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now()}
 		err := a.run(ctx)
 		switch {
 		case ctx.Err() != nil:
 			return
-		case a.listed:
+		case !a.listed && apierrors.IsNotFound(err):
+			// Emptying a store deletes its objects on every node, so one 404 from an
+			// API server that is starting must not be enough.
+			if missing++; missing >= missingAfter || s.Len() == 0 {
+				s.progress.uninstalled()
+				s.replace(nil, 0)
+				s.progress.listed(a.began, 0, "", false)
+			}
+		case a.listed && (err == nil || errors.Is(err, errRelist)):
 			log.Debug("listing again", "cause", err)
-			reported = ""
-			if time.Since(a.began) > maxRetry {
+			if missing, reported = 0, ""; time.Since(a.began) > maxRetry {
 				retry = minRetry
 			}
-		case apierrors.IsNotFound(err):
-			s.replace(nil, 0)
-			s.progress.listed(a.began, 0, "", false)
 		case err != nil:
 			s.progress.failed(err)
-			if err.Error() != reported {
+			if apierrors.IsForbidden(err) && a.listed {
+				retry = refusedRetry // each try would list everything again
+			}
+			if missing = 0; err.Error() != reported {
 				reported = err.Error()
-				log.Warn("cannot list; retrying", "error", err)
+				log.Warn("cannot list and watch; retrying", "error", err)
 			}
 		}
 		select {

@@ -62,6 +62,8 @@ func (p *progress) changed(version uint64) {
 
 func (p *progress) bookmarked(version uint64) { p.step(func() { p.seen = max(p.seen, version) }) }
 
+func (p *progress) uninstalled() { p.step(func() { p.installed = false }) }
+
 func (p *progress) failed(err error) { p.step(func() { p.err = err }) }
 
 // until waits for done, which runs under the lock after each step and tick.
@@ -104,6 +106,9 @@ func (s *Store) Kind() string { return read(&s.progress, &s.progress.kind) }
 
 // Version returns a resourceVersion that nothing in the store is newer than.
 func (s *Store) Version() uint64 { return read(&s.progress, &s.progress.version) }
+
+// Err returns why the store is not following the cluster, or nil if it is.
+func (s *Store) Err() error { return read(&s.progress, &s.progress.err) }
 
 // WaitSynced waits until the store is synced, through any failures.
 func (s *Store) WaitSynced(ctx context.Context) error {
@@ -149,7 +154,7 @@ func (s *Store) CatchUp(ctx context.Context, version uint64) error {
 		if p.seen >= version || p.listedAt.After(asked) {
 			return true
 		}
-		watching := p.listedAt.Equal(p.begunAt)
+		watching := p.restart != nil && p.listedAt.Equal(p.begunAt)
 		if watching && time.Since(asked) >= catchUpPatience && time.Since(p.begunAt) >= relistSpacing {
 			p.restart()
 		}

@@ -21,9 +21,9 @@ type Filter interface {
 	// not change obj or anything that r returns, but its result may share parts
 	// with them. It may be called concurrently.
 	//
-	// A result may not differ from obj in apiVersion, kind, name, namespace, UID
-	// or, for a pod, spec.nodeName. That, an error or a panic affects this one
-	// object, as the step's OnError says.
+	// A result may not differ from obj in apiVersion, kind, name, namespace, UID,
+	// resourceVersion, deletionTimestamp or, for a pod, spec.nodeName. That, an
+	// error or a panic affects this one object, as the step's OnError says.
 	Apply(obj *unstructured.Unstructured, r *Reader) (Result, error)
 }
 
@@ -46,7 +46,8 @@ type Spec struct {
 
 	// NodeLabels and NodeAnnotations are the keys that the filter reads on
 	// nodes, which nodes may therefore not change. Keys that it is seen to read
-	// are protected too, but only from the first read on.
+	// are protected too, but only from the first read on, and not if it reads
+	// whole Node objects.
 	NodeLabels, NodeAnnotations []string
 
 	// Restorable promises that the filter only removes fields, and that these may

@@ -106,6 +106,9 @@ func (r *Reader) ask(q question) answer {
 // record notes a read and returns the store to read from. Its panics become the
 // filter's error.
 func (r *Reader) record(f fact) *cache.Store {
+	if label := f.query.Label; label.Key == "" && (f.kind == factMembers || label != cache.LabelMatch{}) {
+		panic("it read a label with an empty key")
+	}
 	if f.resource != Nodes() && !slices.Contains(r.step.spec.Reads, f.resource) {
 		panic(fmt.Sprintf("it read %s, which is not in its Spec.Reads", f.resource))
 	}

@@ -236,8 +236,6 @@ func (s *Shared[T]) Sweep() {
 	for _, e := range s.entries {
 		s.drop(e, func(_ []exchange, r *result[T]) bool { return r.epoch != s.epoch })
 	}
-	// A collection is no work saved.
-	clear(s.reuses)
 }
 
 // Report tells the chain's observer how often results were reused since the

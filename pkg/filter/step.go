@@ -97,9 +97,13 @@ func (s *step) apply(obj *unstructured.Unstructured, r *Reader) (result Result, 
 	return s.Filter.Apply(obj, r)
 }
 
-// sameIdentity checks the fields by which objects are indexed and authorised.
+// sameIdentity checks the fields by which objects are indexed, authorised,
+// ordered and deleted.
 func sameIdentity(resource schema.GroupResource, before, after *unstructured.Unstructured) error {
-	paths := [][]string{{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"}}
+	paths := [][]string{
+		{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"},
+		{"metadata", "resourceVersion"}, {"metadata", "deletionTimestamp"},
+	}
 	if resource == (schema.GroupResource{Resource: "pods"}) {
 		paths = append(paths, []string{"spec", "nodeName"})
 	}

@@ -93,8 +93,7 @@ func NewClient(opts ClientOptions) (*Client, error) {
 		opts.LinkChanged = func(error) {}
 	}
 	if opts.Dial == nil {
-		// The link has its own pings; TCP's would only add to the bill.
-		opts.Dial = (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext
+		opts.Dial = Dial
 	}
 	p, err := clientPacker()
 	if err != nil {
@@ -109,6 +108,12 @@ func NewClient(opts ClientOptions) (*Client, error) {
 		c.servers = append(c.servers, "wss://"+u.Host)
 	}
 	return c, nil
+}
+
+// Dial is the default of ClientOptions.Dial.
+func Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	// The link has its own pings; TCP's would only add to the bill.
+	return (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext(ctx, network, address)
 }
 
 // Connected reports whether the link is up, as far as the client can tell.

@@ -60,8 +60,10 @@ func NewCommand(extra ...filter.Type) *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newAgentCommand(env),
 		newGCCommand(env),
 		newRenderCommand(env),
+		newServeCommand(env),
 		newValidateCommand(env),
 		newVersionCommand(),
 	)

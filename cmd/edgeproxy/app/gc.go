@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"edgeproxy.io/edgeproxy/internal/config"
 	"edgeproxy.io/edgeproxy/internal/controller/gc"
@@ -18,7 +17,7 @@ import (
 
 func newGCCommand(env *environment) *cobra.Command {
 	var path, output string
-	kubeconfig := clientcmd.NewDefaultClientConfigLoadingRules()
+	var kubeconfig clusterFlag
 	cmd := &cobra.Command{
 		Use:   "gc [--config FILE] [--kubeconfig FILE] [-o json]",
 		Short: "Show what the garbage collector would delete",
@@ -36,11 +35,9 @@ collector would delete it and, if not, what keeps it. This command never deletes
 					return err
 				}
 			}
-			cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, nil).ClientConfig()
-			if clientcmd.IsEmptyConfig(err) {
-				return fmt.Errorf("no cluster found; name one with --kubeconfig FILE or %s", clientcmd.RecommendedConfigPathEnvVar)
-			} else if err != nil {
-				return fmt.Errorf("finding the cluster: %w", err)
+			cluster, err := kubeconfig.find()
+			if err != nil {
+				return err
 			}
 			options := cfg.Controllers.GarbageCollector
 			surveyor, err := gc.NewSurveyor(cluster, options.MinimumAge.Duration, options.Referrers, env.log)
@@ -63,7 +60,7 @@ collector would delete it and, if not, what keeps it. This command never deletes
 		},
 	}
 	cmd.Flags().StringVar(&path, "config", "", "the config `file` that sets minimumAge and referrers")
-	cmd.Flags().StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "the kubeconfig `file`; by default it is found as kubectl does")
+	kubeconfig.register(cmd)
 	cmd.Flags().StringVarP(&output, "output", "o", "table", "the output `format`: table or json")
 	return cmd
 }

@@ -1,0 +1,163 @@
+// Package agent is `edgeproxy agent`: it puts the link, the store and the local
+// API together on a node.
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"edgeproxy.io/edgeproxy/internal/admin"
+	"edgeproxy.io/edgeproxy/internal/agent/api"
+	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/localca"
+	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/enrol"
+	"edgeproxy.io/edgeproxy/internal/version"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// Options are the agent's flags.
+type Options struct {
+	Servers []string
+	CAFile  string
+	// CertFile and KeyFile default to files in DataDir if there is a TokenFile.
+	CertFile, KeyFile   string
+	TokenFile, NodeName string
+	DataDir             string
+	Listen              []string
+	Admin               string // empty for none
+	Linger              time.Duration
+	Log                 *slog.Logger
+}
+
+type agent struct {
+	Options
+	identity *enrol.Identity
+	roots    *certs.Pool
+	ca       *localca.CA
+	disk     *disk.Store
+	store    *store.Store
+	link     *link
+}
+
+// Run serves until ctx ends. It needs no link to start.
+func Run(ctx context.Context, opts Options) (err error) {
+	a := &agent{Options: opts}
+	if err := a.prepare(); err != nil {
+		return err
+	}
+	var contents disk.Contents
+	if a.disk, contents, err = disk.Open(filepath.Join(a.DataDir, "store.db"), a.Log); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, a.disk.Close()) }()
+	if a.ca, err = localca.Open(a.DataDir, a.Log); err != nil {
+		return err
+	}
+	a.store = store.New(store.Options{
+		Node: store.Caller{Owner: certs.NodeUserPrefix + a.identity.Node()}, Link: a.link, Disk: a.disk, Linger: a.Linger, Log: a.Log,
+	}, contents)
+
+	ports, err := a.listen(ctx)
+	defer ports.close()
+	if err != nil {
+		return err
+	}
+	if err := a.ca.WriteKubeconfig(filepath.Join(a.DataDir, "kubeconfig"), ports.url, a.identity.Node()); err != nil {
+		return err
+	}
+	a.Log.Info("listening", "version", version.String(), "node", a.identity.Node(), "address", a.Listen, "kubeconfig", filepath.Join(a.DataDir, "kubeconfig"))
+	return a.serve(ctx, ports)
+}
+
+// prepare checks everything that can be checked before the store is opened.
+func (a *agent) prepare() (err error) {
+	if a.TokenFile != "" && a.CertFile == "" && a.KeyFile == "" {
+		a.CertFile, a.KeyFile = filepath.Join(a.DataDir, "node.crt"), filepath.Join(a.DataDir, "node.key")
+	}
+	if a.roots, err = certs.LoadPool(a.CAFile, a.Log); err != nil {
+		return fmt.Errorf("--ca-file: %w", err)
+	}
+	a.link = newLink()
+	if a.link.Client, err = transport.NewClient(transport.ClientOptions{
+		Servers: a.Servers, TLS: a.clientTLS, Proxy: http.ProxyFromEnvironment, Dial: a.link.dial, Log: a.Log,
+		LinkChanged: func(err error) {
+			a.link.changed(err)
+			a.store.LinkChanged(err)
+		},
+	}); err != nil {
+		return fmt.Errorf("--server: %w", err)
+	}
+	if err := os.MkdirAll(a.DataDir, 0o700); err != nil {
+		return fmt.Errorf("--data-dir: %w", err)
+	}
+	a.identity, err = enrol.NewIdentity(enrol.IdentityOptions{
+		Servers: a.Servers, Roots: a.roots.Current, CertFile: a.CertFile, KeyFile: a.KeyFile, TokenFile: a.TokenFile, NodeName: a.NodeName,
+		Proxy: http.ProxyFromEnvironment, Log: a.Log,
+	})
+	return err
+}
+
+func (a *agent) clientTLS() (*tls.Config, error) {
+	certificate, err := a.identity.Certificate()
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, RootCAs: a.roots.Current(),
+		// Sent even if the proxy names other CAs, so that its refusal says what is wrong.
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate, nil },
+	}, nil
+}
+
+func (a *agent) serve(ctx context.Context, ports *ports) error {
+	registry := admin.NewRegistry()
+	a.registerMetrics(registry)
+	handler := api.New(api.Options{Store: a.store, Link: a.link, CA: a.ca.PEM(), Metrics: registry, Log: a.Log})
+	serverTLS := a.serverTLS()
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.disk.Run(ctx) })
+	group.Go(func() error { return a.identity.Run(ctx) })
+	group.Go(func() error { a.link.Run(ctx); return nil })
+	group.Go(func() error { a.store.Run(ctx); return nil })
+	for _, port := range ports.api {
+		group.Go(func() error {
+			return admin.Run(ctx, &http.Server{
+				Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+				ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
+			}, tls.NewListener(port, serverTLS))
+		})
+	}
+	if ports.admin != nil {
+		group.Go(func() error { return admin.Serve(ctx, ports.admin, admin.NewMux(registry, a.link.ready)) })
+	}
+	return group.Wait()
+}
+
+// ports are the agent's listeners.
+type ports struct {
+	api   []net.Listener
+	admin net.Listener
+	// url reaches the first of api from this node.
+	url string
+}
+
+func (p *ports) close() {
+	for _, l := range append(p.api, p.admin) {
+		if l != nil {
+			_ = l.Close()
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/resourcename"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// serveOpaque answers the requests whose responses are not API objects.
+func (q *request) serveOpaque(ctx context.Context) error {
+	body, err := q.readBody()
+	if err != nil {
+		return err
+	}
+	var response transport.Response
+	root, _, _ := strings.Cut(q.info.Path[1:], "/")
+	if q.r.Method == http.MethodGet && !q.info.IsResourceRequest && (root == "api" || root == "apis" || root == "version") {
+		response, err = q.discover(ctx, store.Read{Path: q.info.Path, Accept: q.r.Header.Get("Accept")}, q.outgoing(nil))
+		if unanswered(response, err) {
+			if local, ok := q.localDiscovery(); ok {
+				response, err = local, nil
+			}
+		}
+	} else {
+		response, err = q.Link.Do(ctx, q.outgoing(body))
+	}
+	if err != nil {
+		return err
+	}
+	q.answeredBy("link")
+	q.relay(response)
+	return nil
+}
+
+// discover makes a request whose answer seldom changes. The kept one serves if
+// its ETag still holds, or if the cluster cannot be asked.
+func (q *request) discover(ctx context.Context, read store.Read, request transport.Request) (transport.Response, error) {
+	kept, have := q.Store.Kept(q.caller.Owner, read)
+	request.Header.Del("If-None-Match")
+	if tag := kept.Header.Get("Etag"); tag != "" && request.Header != nil {
+		request.Header.Set("If-None-Match", tag)
+	}
+	response, err := q.Link.Do(ctx, request)
+	if have && (unanswered(response, err) || response.Code == http.StatusNotModified) {
+		return kept, nil
+	}
+	if err == nil {
+		q.Store.Keep(q.caller, read, response)
+	}
+	return response, err
+}
+
+// localDiscovery describes what the store holds, for a client whose first
+// request comes while the link is down. Fetching discovery just in case would
+// cost every node bytes that few would ever use.
+func (q *request) localDiscovery() (transport.Response, bool) {
+	lists := q.localResources()
+	var document any
+	switch path := q.info.Path; path {
+	case "/api":
+		document = metav1.APIVersions{TypeMeta: metav1.TypeMeta{Kind: "APIVersions"}, Versions: []string{"v1"}}
+	case "/apis":
+		document = groupsOf(lists)
+	default:
+		i := slices.IndexFunc(lists, func(l *metav1.APIResourceList) bool {
+			return path == "/api/"+l.GroupVersion || path == "/apis/"+l.GroupVersion
+		})
+		if i < 0 {
+			return transport.Response{}, false
+		}
+		document = lists[i]
+	}
+	body, err := json.Marshal(document)
+	return transport.Response{Code: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Body: body}, err == nil && len(lists) > 0
+}
+
+func (q *request) localResources() []*metav1.APIResourceList {
+	builtins := map[schema.GroupResource]resourcename.Builtin{}
+	for _, b := range resourcename.Builtins() {
+		builtins[b.GroupResource] = b
+	}
+	// kubectl maps no kind at all without the core group.
+	held := q.Store.Resources(q.caller.Owner)
+	if nodes := (schema.GroupVersionResource{Version: "v1", Resource: "nodes"}); len(held) > 0 {
+		held[nodes] = store.Held{Kind: "Node"}
+	}
+	var lists []*metav1.APIResourceList
+	for resource, h := range held {
+		i := slices.IndexFunc(lists, func(l *metav1.APIResourceList) bool { return l.GroupVersion == resource.GroupVersion().String() })
+		if i < 0 {
+			i, lists = len(lists), append(lists, &metav1.APIResourceList{
+				TypeMeta: metav1.TypeMeta{Kind: "APIResourceList", APIVersion: "v1"}, GroupVersion: resource.GroupVersion().String(),
+			})
+		}
+		known := builtins[resource.GroupResource()]
+		lists[i].APIResources = append(lists[i].APIResources, metav1.APIResource{
+			Name: resource.Resource, SingularName: strings.ToLower(h.Kind), Kind: h.Kind, Namespaced: h.Namespaced || known.Namespaced,
+			ShortNames: known.ShortNames(), Verbs: []string{"get", "list", "watch"},
+		})
+	}
+	slices.SortFunc(lists, func(a, b *metav1.APIResourceList) int { return cmp.Compare(a.GroupVersion, b.GroupVersion) })
+	return lists
+}
+
+func groupsOf(lists []*metav1.APIResourceList) metav1.APIGroupList {
+	groups := []metav1.APIGroup{}
+	for _, list := range lists {
+		name, version, grouped := strings.Cut(list.GroupVersion, "/")
+		if !grouped {
+			continue
+		}
+		entry := metav1.GroupVersionForDiscovery{GroupVersion: list.GroupVersion, Version: version}
+		if len(groups) == 0 || groups[len(groups)-1].Name != name {
+			groups = append(groups, metav1.APIGroup{Name: name, PreferredVersion: entry})
+		}
+		last := &groups[len(groups)-1]
+		last.Versions = append(last.Versions, entry)
+	}
+	return metav1.APIGroupList{TypeMeta: metav1.TypeMeta{Kind: "APIGroupList", APIVersion: "v1"}, Groups: groups}
+}

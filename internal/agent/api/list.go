@@ -1,0 +1,141 @@
+package api
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"sort"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// serveCollection answers a list or a watch.
+func (q *request) serveCollection(ctx context.Context) error {
+	var opts internalversion.ListOptions
+	if err := metascheme.ParameterCodec.DecodeParameters(q.info.Query, metav1.SchemeGroupVersion, &opts); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	opts.Watch = q.info.Verb == "watch"
+	internalversion.SetListOptionsDefaults(&opts, true)
+	if problems := validation.ValidateListOptions(&opts, true); len(problems) > 0 {
+		return apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", problems)
+	}
+	version, err := parseVersion(opts.ResourceVersion)
+	if err != nil {
+		return err
+	}
+
+	c, err := q.Store.Acquire(ctx, q.caller, q.query(&opts))
+	if !opts.Watch && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)) {
+		// A subscription takes the right to watch, and a resource that can be watched.
+		return q.forwardAndAnswer(ctx, nil)
+	}
+	if err != nil {
+		return err
+	}
+	defer c.Release()
+	q.answeredBy("store")
+	kind := q.info.GVR().GroupVersion().WithKind(c.Kind())
+	if opts.Watch {
+		return q.watch(ctx, c, kind, &opts, version)
+	}
+	return q.list(ctx, c, kind, &opts, version)
+}
+
+func parseVersion(text string) (uint64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	version, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		return 0, apierrors.NewBadRequest(fmt.Sprintf("invalid resource version: %q", text))
+	}
+	return version, nil
+}
+
+func formatVersion(version uint64) string { return strconv.FormatUint(version, 10) }
+
+// query spells the selectors in one way, so that equal ones share a subscription.
+func (q *request) query(opts *internalversion.ListOptions) transport.Query {
+	query := transport.Query{Resource: q.info.GVR(), Namespace: q.info.Namespace}
+	if opts.LabelSelector != nil {
+		query.LabelSelector = opts.LabelSelector.String()
+	}
+	var terms []fields.Selector
+	if opts.FieldSelector != nil && !opts.FieldSelector.Empty() {
+		terms = append(terms, opts.FieldSelector)
+	}
+	if len(q.info.Parts) > 1 { // the old form /watch/RESOURCE/NAME
+		terms = append(terms, fields.OneTermEqualSelector("metadata.name", q.info.Name))
+	}
+	query.FieldSelector = fields.AndSelectors(terms...).String()
+	return query
+}
+
+// page is what a continue token holds.
+type page struct {
+	Version uint64 `json:"rv"`
+	After   string `json:"after"`
+}
+
+func (p page) token() string {
+	data, _ := json.Marshal(p) // a number and a string
+	return base64.RawURLEncoding.EncodeToString(data)
+}
+
+func parsePage(token string) (p page, err error) {
+	data, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || json.Unmarshal(data, &p) != nil || p.Version == 0 || p.After == "" {
+		return p, apierrors.NewBadRequest("invalid continue token: it was not given out by this agent")
+	}
+	return p, nil
+}
+
+func (q *request) list(ctx context.Context, c *store.Collection, kind schema.GroupVersionKind, opts *internalversion.ListOptions, version uint64) (err error) {
+	var from page
+	switch {
+	case opts.Continue != "" && version != 0:
+		return apierrors.NewBadRequest("specifying resource version is not allowed when using continue")
+	case opts.Continue != "":
+		from, err = parsePage(opts.Continue)
+	default:
+		err = c.Await(ctx, version)
+		// Without a match, a version and a limit have always meant an exact list.
+		if opts.ResourceVersionMatch == metav1.ResourceVersionMatchExact || opts.ResourceVersionMatch == "" && opts.Limit > 0 {
+			from.Version = version
+		}
+	}
+	if err != nil {
+		return err
+	}
+	items, at, err := c.List(from.Version)
+	if err != nil {
+		return err
+	}
+
+	items = items[sort.Search(len(items), func(i int) bool { return items[i].Key.String() > from.After }):]
+	meta := metav1.ListMeta{ResourceVersion: formatVersion(at)}
+	if remaining := int64(len(items)) - opts.Limit; opts.Limit > 0 && remaining > 0 {
+		items = items[:opts.Limit]
+		meta.Continue = page{at, items[len(items)-1].Key.String()}.token()
+		if query := q.query(opts); query.LabelSelector == "" && query.FieldSelector == "" {
+			meta.RemainingItemCount = &remaining
+		}
+	}
+	objects := make([][]byte, len(items))
+	for i, item := range items {
+		objects[i] = q.local(item)
+	}
+	return q.writeList(ctx, kind, meta, objects)
+}

@@ -1,0 +1,134 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+
+	"github.com/tidwall/gjson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/canon"
+	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// outgoing is the request as it goes to the proxy.
+func (q *request) outgoing(body []byte) transport.Request {
+	header := http.Header{}
+	names := []string{"Content-Type", "User-Agent"}
+	if !q.info.Objects() {
+		names = append(names, "Accept", "If-None-Match")
+	}
+	for _, name := range names {
+		if value := q.r.Header.Get(name); value != "" {
+			header.Set(name, value)
+		}
+	}
+	return transport.Request{Method: q.r.Method, URI: q.info.URI(), Token: q.caller.Token, Header: header, Body: body}
+}
+
+// unanswered reports whether the cluster gave no verdict, so that the store may
+// answer in its place.
+func unanswered(response transport.Response, err error) bool {
+	return err != nil || response.Code >= http.StatusInternalServerError
+}
+
+func (q *request) forwardAndAnswer(ctx context.Context, body []byte) error {
+	response, err := q.Link.Do(ctx, q.outgoing(body))
+	if err != nil {
+		return err
+	}
+	q.answeredBy("link")
+	return q.answer(ctx, response)
+}
+
+// answer passes the API server's objects on, with local versions and in the
+// client's format.
+func (q *request) answer(ctx context.Context, response transport.Response) error {
+	if response.Code >= http.StatusMultipleChoices || !gjson.ValidBytes(response.Body) {
+		q.relay(response)
+		return nil
+	}
+	q.w.Header()["Warning"] = response.Header["Warning"]
+	kind := kindOf(response.Body)
+	items := gjson.GetBytes(response.Body, "items")
+	if q.info.Verb != "list" && q.info.Verb != "deletecollection" || kind.Kind == "Status" {
+		if kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind) {
+			response.Body = q.localise(response.Body)
+		}
+		return q.writeObject(ctx, response.Code, response.Body)
+	}
+
+	var meta metav1.ListMeta
+	if err := json.Unmarshal([]byte(gjson.GetBytes(response.Body, "metadata").Raw), &meta); err != nil {
+		return err
+	}
+	var objects [][]byte
+	for _, item := range items.Array() {
+		objects = append(objects, q.localise([]byte(item.Raw)))
+	}
+	kind.Kind = kind.Kind[:max(len(kind.Kind)-len("List"), 0)]
+	return q.writeList(ctx, kind, meta, objects)
+}
+
+// localise is local for an object from a live response.
+func (q *request) localise(object []byte) []byte {
+	metadata := gjson.GetBytes(object, "metadata")
+	key := types.NamespacedName{Namespace: metadata.Get("namespace").String(), Name: metadata.Get("name").String()}
+	if cluster := metadata.Get("resourceVersion").Uint(); cluster != 0 {
+		if local := q.Store.LocalVersion(q.info.GR(), key, cluster); local != cluster {
+			if content, err := canon.Unmarshal(object); err == nil {
+				object, _ = json.Marshal(cow.Set(content, formatVersion(local), "metadata", "resourceVersion")) // it was JSON a moment ago
+			}
+		}
+	}
+	return q.withCA(key.Name, object)
+}
+
+// serveGet reads live if it can, unless the client says that a cached copy will do.
+func (q *request) serveGet(ctx context.Context) error {
+	if q.info.Subresource != "" {
+		return q.forwardAndAnswer(ctx, nil)
+	}
+	text := q.info.Query.Get("resourceVersion")
+	version, err := parseVersion(text)
+	if err != nil {
+		return err
+	}
+	if text != "" {
+		if item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
+			q.answeredBy("store")
+			return q.writeObject(ctx, http.StatusOK, q.local(item))
+		}
+		// The cluster does not know local versions, and its latest is new enough.
+		q.info.Query.Del("resourceVersion")
+	}
+
+	read := store.Read{Path: (&url.URL{Path: q.info.Path}).EscapedPath(), Resource: q.info.GVR(), Key: q.info.Key()}
+	response, failure := q.Link.Do(ctx, q.outgoing(nil))
+	if unanswered(response, failure) {
+		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
+		if err == nil {
+			q.answeredBy("store")
+			return q.writeObject(ctx, http.StatusOK, q.local(item))
+		}
+		if !errors.Is(err, store.ErrUnknown) {
+			return err
+		}
+		if kept, ok := q.Store.Kept(q.caller.Owner, read); ok {
+			q.answeredBy("store")
+			return q.answer(ctx, kept)
+		}
+	}
+	if failure != nil {
+		return failure
+	}
+	q.Store.Keep(q.caller, read, response)
+	q.answeredBy("link")
+	return q.answer(ctx, response)
+}

@@ -1,0 +1,177 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sort"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// Events are kept for historyAge or up to historyBytes. A burst may exceed that
+// for burstAge, so that watchers get to read it, but never burstBytes.
+const (
+	historyAge   = 5 * time.Minute
+	historyBytes = 1 << 20
+	burstAge     = 10 * time.Second
+	burstBytes   = 32 << 20
+
+	// versionWait is how long a read waits for a version, as on the API server.
+	versionWait = 3 * time.Second
+)
+
+// Event is a change to a collection. Its version is its Item's.
+type Event struct {
+	Type watch.EventType
+	Item *Item
+	// previous is what the event replaced, so that it can be undone.
+	previous *Item
+}
+
+type loggedEvent struct {
+	Event
+	at time.Time
+}
+
+func (e loggedEvent) size() int {
+	const overhead = 256
+	if e.previous == nil {
+		return overhead
+	}
+	return overhead + len(e.previous.JSON)
+}
+
+// history holds a collection's recent events, by rising version.
+type history struct {
+	events []loggedEvent
+	bytes  int
+	// events has everything after the version trimmed.
+	trimmed uint64
+	// A client may resume from floor or later, once someone has listed. Before
+	// that, its version is from before the agent started, and the disk may lack
+	// what it was told.
+	floor  uint64
+	listed bool
+}
+
+func (c *Collection) log(e Event) {
+	if c.complete {
+		logged := loggedEvent{e, time.Now()}
+		c.events, c.bytes = append(c.events, logged), c.bytes+logged.size()
+		c.trim()
+	}
+}
+
+func (h *history) trim() {
+	for len(h.events) > 0 {
+		oldest := h.events[0]
+		if age := time.Since(oldest.at); age < historyAge && h.bytes <= burstBytes && (age < burstAge || h.bytes <= historyBytes) {
+			return
+		}
+		h.trimmed, h.bytes = oldest.Item.Version, h.bytes-oldest.size()
+		h.events[0], h.events = loggedEvent{}, h.events[1:]
+	}
+	h.events = nil
+}
+
+func (h *history) after(version uint64) []loggedEvent {
+	return h.events[sort.Search(len(h.events), func(i int) bool { return h.events[i].Item.Version > version }):]
+}
+
+func expired(version, oldest uint64) error {
+	return apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)", version, oldest))
+}
+
+// tooLarge is the API server's error for a version that has not come.
+func tooLarge(version, current uint64) error {
+	err := apierrors.NewTimeoutError(fmt.Sprintf("Too large resource version: %d, current: %d", version, current), 1)
+	err.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: metav1.CauseTypeResourceVersionTooLarge, Message: "Too large resource version"}}
+	return err
+}
+
+// Await waits briefly until the collection is at least at version.
+func (c *Collection) Await(ctx context.Context, version uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, versionWait)
+	defer cancel()
+	for {
+		c.store.mu.Lock()
+		clock, wake := c.clock, c.changed()
+		c.store.mu.Unlock()
+		if clock >= version {
+			return nil
+		}
+		select {
+		case <-wake:
+		case <-ctx.Done():
+			return tooLarge(version, clock)
+		}
+	}
+}
+
+// List returns the objects as they were at a version, or as they are if that is
+// 0, in the API server's order, and the version.
+func (c *Collection) List(at uint64) ([]*Item, uint64, error) {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if c.refused() {
+		return nil, 0, c.failure
+	}
+	items := c.items
+	if at == 0 {
+		at, c.listed = c.clock, true
+	} else if at < c.trimmed || at > c.clock || !c.listed {
+		return nil, 0, expired(at, c.trimmed)
+	} else if later := c.after(at); len(later) > 0 {
+		items = maps.Clone(items)
+		for _, e := range slices.Backward(later) {
+			if items[e.Item.Key] = e.previous; e.previous == nil {
+				delete(items, e.Item.Key)
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Values(items), func(a, b *Item) int {
+		if a.Key.Namespace == b.Key.Namespace {
+			return cmp.Compare(a.Key.Name, b.Key.Name)
+		}
+		return cmp.Compare(a.Key.Namespace+"/", b.Key.Namespace+"/")
+	}), at, nil
+}
+
+// Resume checks that a client's watch can go on from a version without a gap,
+// and returns the version to watch from. With 0 that is the present one.
+func (c *Collection) Resume(version uint64) (uint64, error) {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	if version == 0 {
+		c.listed = true
+		return c.clock, nil
+	}
+	// A version beyond the collection's is good if a live response gave it out.
+	if oldest := max(c.floor, c.trimmed); !c.listed || version < oldest || version > c.versions.clock {
+		return 0, expired(version, oldest)
+	}
+	return version, nil
+}
+
+// Events returns the events after a version, the version that they lead to, and
+// a channel that is closed when there may be more.
+func (c *Collection) Events(after uint64) (events []Event, reached uint64, more <-chan struct{}, err error) {
+	c.store.mu.Lock()
+	defer c.store.mu.Unlock()
+	switch {
+	case c.refused():
+		return nil, 0, nil, c.failure
+	case after < c.trimmed:
+		return nil, 0, nil, expired(after, c.trimmed)
+	}
+	for _, e := range c.after(after) {
+		events = append(events, e.Event)
+	}
+	return events, max(after, c.clock), c.changed(), nil
+}

@@ -1,0 +1,230 @@
+// Package store is the node's copy of the cluster: a collection for each query
+// that local clients make, and what they read or were issued besides. It serves
+// from memory and mirrors everything to disk.
+package store
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// resumeWait is how long after a start a reader waits for a stored collection to
+// be brought up to date. A crash may have cost the disk its last half second.
+const resumeWait = 5 * time.Second
+
+// Link is the way to the proxy; see transport.Client.
+type Link interface {
+	Subscribe(transport.SubscribeOptions) *transport.Subscription
+	Do(context.Context, transport.Request) (transport.Response, error)
+}
+
+// Disk takes the store's writes; see disk.Store.
+type Disk interface{ Write(...disk.Op) }
+
+// Caller is an authenticated local client.
+type Caller struct {
+	// Owner names its identity. Nothing kept for one owner is shown to another.
+	Owner string
+	// Token is empty for the node itself.
+	Token string
+}
+
+// Options configure a Store.
+type Options struct {
+	// Node is the node's own identity.
+	Node Caller
+	Link Link
+	Disk Disk
+	// Linger is how long something outlives its last reader. Time without a link
+	// does not count: nothing could be fetched again then.
+	Linger time.Duration
+	Log    *slog.Logger
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	Options
+	started time.Time
+
+	mu          sync.Mutex
+	link        linkState
+	collections map[collectionKey]*Collection
+	versions    map[schema.GroupResource]*versions
+	reads       map[readKey]*read
+	readBytes   int
+	issued      map[string]*issued
+	identities  map[string]*identity
+}
+
+type linkState uint8
+
+const (
+	connecting linkState = iota // the first attempt is under way
+	online
+	offline
+)
+
+// New returns a store that holds what the disk held, and resumes the node's own
+// subscriptions. Those of pods wait for a reader, who brings the token.
+func New(opts Options, contents disk.Contents) *Store {
+	s := &Store{
+		Options: opts, started: time.Now(),
+		collections: map[collectionKey]*Collection{}, versions: map[schema.GroupResource]*versions{},
+		reads: map[readKey]*read{}, issued: map[string]*issued{}, identities: map[string]*identity{},
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.load(contents)
+	for _, c := range s.collections {
+		if c.key.Owner == s.Node.Owner {
+			c.subscribe("")
+		}
+	}
+	return s
+}
+
+// LinkChanged tells the store that the link is up, if err is nil, or down.
+func (s *Store) LinkChanged(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.link = online; err != nil {
+		s.link = offline
+	}
+	for _, c := range s.collections {
+		c.notify()
+	}
+}
+
+// Acquire returns the complete collection for a query, subscribing if need be.
+// A collection that was never synced is an error and never an empty list, which
+// would make kubelet stop every pod. Each success needs a Release.
+func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Query) (*Collection, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := collectionKey{caller.Owner, query}
+	c := s.collections[key]
+	if c == nil {
+		if s.link == offline {
+			return nil, errNeverSynced(query)
+		}
+		c = s.newCollection(key)
+	}
+	c.readers++
+	c.subscribe(caller.Token)
+
+	patience := time.NewTimer(resumeWait - time.Since(s.started))
+	defer patience.Stop()
+	for {
+		ready, err := c.ready()
+		if ready {
+			return c, nil
+		}
+		if err == nil {
+			err = context.Cause(ctx)
+		}
+		if err != nil {
+			c.readers--
+			return nil, err
+		}
+		wake := c.changed()
+		s.mu.Unlock()
+		select {
+		case <-wake:
+		case <-patience.C:
+		case <-ctx.Done():
+		}
+		s.mu.Lock()
+	}
+}
+
+func errNeverSynced(q transport.Query) error {
+	return apierrors.NewServiceUnavailable("the link to the cluster is down, and this node has never synced this selection of " + q.Resource.GroupResource().String())
+}
+
+// ErrUnknown means that the store cannot tell whether an object exists.
+var ErrUnknown = errors.New("the object is in no collection")
+
+// Find looks an object up in an owner's collections. If one of them would hold
+// the object and does not, the error is a 404.
+func (s *Store) Find(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.find(owner, resource, key)
+}
+
+func (s *Store) find(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
+	var newest *Item
+	err := ErrUnknown
+	for _, c := range s.collections {
+		if c.key.Owner != owner || c.key.Query.Resource != resource || !c.complete {
+			continue
+		}
+		if item := c.items[key]; item != nil && (newest == nil || item.Version > newest.Version) {
+			newest = item
+		} else if item == nil && c.covers(key) {
+			err = apierrors.NewNotFound(resource.GroupResource(), key.Name)
+		}
+	}
+	if newest != nil {
+		return newest, nil
+	}
+	return nil, err
+}
+
+// FindAny is Find for the agent's own use, among the collections of all owners.
+func (s *Store) FindAny(resource schema.GroupVersionResource, key types.NamespacedName) *Item {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.collections {
+		if item := c.items[key]; item != nil && c.key.Query.Resource == resource {
+			return item
+		}
+	}
+	return nil
+}
+
+// Held is a resource of which an owner has a collection.
+type Held struct {
+	Kind string
+	// Namespaced is false also where nothing shows which it is.
+	Namespaced bool
+}
+
+// Resources lists what an owner can read without the link.
+func (s *Store) Resources(owner string) map[schema.GroupVersionResource]Held {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := map[schema.GroupVersionResource]Held{}
+	for _, c := range s.collections {
+		if c.key.Owner != owner || !c.complete {
+			continue
+		}
+		h := Held{c.kind, held[c.key.Query.Resource].Namespaced || c.key.Query.Namespace != ""}
+		for key := range c.items {
+			h.Namespaced = h.Namespaced || key.Namespace != ""
+			break
+		}
+		held[c.key.Query.Resource] = h
+	}
+	return held
+}
+
+// Size counts the collections and their objects.
+func (s *Store) Size() (collections, objects int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.collections {
+		objects += len(c.items)
+	}
+	return len(s.collections), objects
+}

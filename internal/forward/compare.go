@@ -1,0 +1,119 @@
+package forward
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"edgeproxy.io/edgeproxy/internal/cow"
+)
+
+func identical(a, b any) bool { return reflect.DeepEqual(a, b) }
+
+// differences lists the paths at which two objects differ. A list counts as one
+// value, since its items have no reliable address.
+func differences(path []string, a, b map[string]any) (found [][]string) {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		here := append(slices.Clip(path), key)
+		left, leftIsMap := a[key].(map[string]any)
+		right, rightIsMap := b[key].(map[string]any)
+		switch {
+		case (leftIsMap || a[key] == nil) && (rightIsMap || b[key] == nil):
+			found = append(found, differences(here, left, right)...)
+		case !identical(a[key], b[key]):
+			found = append(found, here)
+		}
+	}
+	return found
+}
+
+// equivalent is equality up to what a typed client does to an object: it may add
+// or drop nulls and empty containers.
+func equivalent(a, b any) bool {
+	if a == nil {
+		a, b = b, a
+	}
+	switch a := a.(type) {
+	case map[string]any:
+		other, ok := b.(map[string]any)
+		if !ok && b != nil {
+			return false
+		}
+		for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(other)) {
+			if !equivalent(a[key], other[key]) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		other, ok := b.([]any)
+		return (ok || b == nil) && slices.EqualFunc(a, other, equivalent)
+	default:
+		return identical(a, b)
+	}
+}
+
+// restoreObject gives body back the fields that a filter removed in turning
+// before into after, unless body sets them itself.
+func restoreObject(before, after, body map[string]any) (restored map[string]any, changed bool) {
+	// The API server keeps managedFields when a write has none.
+	before = cow.Set(before, cow.Delete(cow.Map(before, "metadata"), "managedFields"), "metadata")
+	return restoreMap(before, after, body)
+}
+
+func restoreMap(before, after, body map[string]any) (map[string]any, bool) {
+	changed := false
+	for key, was := range before {
+		var value any
+		var restored bool
+		_, kept := after[key]
+		switch was := was.(type) {
+		case map[string]any:
+			if inner, ok := body[key].(map[string]any); ok || body[key] == nil {
+				value, restored = restoreMap(was, cow.Map(after, key), inner)
+			}
+		case []any:
+			if kept {
+				value, restored = restoreList(was, cow.List(after, key), cow.List(body, key))
+			}
+		}
+		if !restored && !kept && body[key] == nil && was != nil {
+			value, restored = was, true
+		}
+		if restored {
+			body, changed = cow.Set(body, value, key), true
+		}
+	}
+	return body, changed
+}
+
+// restoreList finds each item of body in after by its content, else by its name,
+// else by its place if the length is the same.
+func restoreList(before, after, body []any) ([]any, bool) {
+	if identical(before, after) {
+		return body, false
+	}
+	if equivalent(after, body) {
+		return before, true
+	}
+	if len(before) != len(after) {
+		return body, false
+	}
+	out, changed := slices.Clone(body), false
+	for i, item := range body {
+		j := slices.IndexFunc(after, func(other any) bool { return equivalent(item, other) })
+		if name := cow.String(item, "name"); j < 0 && name != "" {
+			j = slices.IndexFunc(after, func(other any) bool { return cow.String(other, "name") == name })
+		} else if j < 0 && len(body) == len(after) {
+			j = i
+		}
+		if content, ok := item.(map[string]any); ok && j >= 0 {
+			var restored bool
+			out[i], restored = restoreMap(cow.Map(before[j]), cow.Map(after[j]), content)
+			changed = changed || restored
+		}
+	}
+	return out, changed
+}

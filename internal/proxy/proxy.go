@@ -1,0 +1,249 @@
+// Package proxy is `edgeproxy serve`: it puts the cache, the views, forwarding
+// and the controllers together, and owns the two ports.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"edgeproxy.io/edgeproxy/internal/access"
+	"edgeproxy.io/edgeproxy/internal/admin"
+	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/config"
+	"edgeproxy.io/edgeproxy/internal/controller"
+	"edgeproxy.io/edgeproxy/internal/events"
+	"edgeproxy.io/edgeproxy/internal/forward"
+	"edgeproxy.io/edgeproxy/internal/ledger"
+	"edgeproxy.io/edgeproxy/internal/metrics"
+	"edgeproxy.io/edgeproxy/internal/version"
+	"edgeproxy.io/edgeproxy/internal/view"
+	"edgeproxy.io/edgeproxy/pkg/cache"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// Options are what a proxy needs.
+type Options struct {
+	Config  *config.Config
+	Cluster *rest.Config
+	// Reload makes the proxy read its config at once. It may be nil.
+	Reload <-chan os.Signal
+	Log    *slog.Logger
+}
+
+type proxy struct {
+	Options
+	replica  string
+	keyPair  *certs.KeyPair
+	clientCA *certs.Pool
+
+	registry  *prometheus.Registry
+	metrics   *metrics.Metrics
+	cache     *cache.Cache
+	access    *access.Checker
+	events    *events.Recorder
+	ledger    *ledger.Ledger
+	views     *view.Views
+	forwarder *forward.Forwarder
+	server    *transport.Server
+
+	denied   atomic.Pointer[sets.Set[string]]
+	draining atomic.Bool
+}
+
+// Run takes a config that has passed CheckServe. It serves until ctx ends, and then moves its nodes away and returns.
+func Run(ctx context.Context, opts Options) error {
+	p, err := newProxy(opts)
+	if err != nil {
+		return err
+	}
+	defer p.cache.Close()
+	defer p.views.Close()
+	defer p.server.Close()
+
+	var listen net.ListenConfig
+	adminPort, err := listen.Listen(ctx, "tcp", p.Config.Admin)
+	if err != nil {
+		return fmt.Errorf("admin: %w", err)
+	}
+	defer func() { _ = adminPort.Close() }()
+	// The link has its own pings; TCP's would only add to the nodes' bills.
+	listen.KeepAlive = -1
+	nodePort, err := listen.Listen(ctx, "tcp", p.Config.Listen)
+	if err != nil {
+		return fmt.Errorf("listen: %w", err)
+	}
+	p.Log.Info("starting", "version", version.String(), "listen", nodePort.Addr().String(), "admin", adminPort.Addr().String(), "cluster", p.Cluster.Host)
+
+	// Nodes are still served while they are moved away, so most of the proxy
+	// outlives ctx.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	group, life := errgroup.WithContext(life)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	context.AfterFunc(life, stop)
+
+	group.Go(func() error { return admin.Serve(life, adminPort, p.adminHandler()) })
+	group.Go(func() error { return p.events.Run(life) })
+	group.Go(func() error { p.access.Run(life); return nil })
+	group.Go(func() error { p.collectGarbage(life); return nil })
+	group.Go(func() error { p.followConfig(ctx); return nil })
+	group.Go(func() error {
+		return controller.Run(ctx, controller.Options{
+			Config: p.Config.Controllers, Cluster: p.Cluster, Cache: p.cache, Events: p.events, Metrics: p.registry, Replica: p.replica, Log: p.Log,
+		})
+	})
+	group.Go(func() error {
+		defer end()
+		context.AfterFunc(ctx, func() { p.draining.Store(true) })
+		if err := p.serveNodes(ctx, nodePort); err != nil {
+			return err
+		}
+		p.drain(life)
+		return nil
+	})
+	return group.Wait()
+}
+
+func newProxy(opts Options) (p *proxy, err error) {
+	cfg := opts.Config
+	// The limits on each node and the API server's fairness bound the load. A
+	// client-side limit would make all nodes queue behind each other.
+	opts.Cluster = rest.CopyConfig(opts.Cluster)
+	opts.Cluster.QPS, opts.Cluster.UserAgent = -1, "edgeproxy/"+version.String()
+	opts.Cluster.WarningHandler = rest.NoWarnings{}
+
+	p = &proxy{Options: opts, registry: admin.NewRegistry()}
+	p.metrics = metrics.New(p.registry)
+	p.denied.Store(new(sets.New(cfg.DeniedNodes...)))
+	if p.replica, err = os.Hostname(); err != nil {
+		return nil, err
+	}
+	if p.keyPair, err = certs.LoadKeyPair(cfg.TLS.CertFile, cfg.TLS.KeyFile, p.Log); err != nil {
+		return nil, fmt.Errorf("tls: %w", err)
+	}
+	if p.clientCA, err = certs.LoadPool(cfg.TLS.ClientCAFile, p.Log); err != nil {
+		return nil, fmt.Errorf("tls.clientCAFile: %w", err)
+	}
+	client, err := dynamic.NewForConfig(p.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	if p.access, err = access.New(p.Cluster, cfg.AccessRecheck.Duration, p.Log); err != nil {
+		return nil, err
+	}
+	if p.events, err = events.New(p.Cluster, p.Log); err != nil {
+		return nil, err
+	}
+	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Log: p.Log})
+	p.ledger = ledger.New(p.groupOf)
+	p.views = view.New(view.Options{
+		Cache: p.cache, Cluster: client, Access: p.access, Events: p.events, Ledger: p.ledger, Metrics: p.metrics,
+		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,
+	})
+	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics); err != nil {
+		return nil, err
+	}
+	p.server, err = transport.NewServer(transport.ServerOptions{
+		Handler: struct {
+			*view.Views
+			*forward.Forwarder
+		}{p.views, p.forwarder},
+		Limits: transport.Limits{
+			Subscriptions: cfg.Limits.SubscriptionsPerNode, ConnectsPerMinute: cfg.Limits.ConnectsPerMinute,
+			SubscribesPerSecond: cfg.Limits.SubscribesPerSecond, RequestsPerSecond: cfg.Limits.RequestsPerSecond,
+		},
+		Remember: cfg.GracePeriod.Duration,
+		Refused:  func(_, limit string) { p.metrics.Limited(limit) },
+	})
+
+	p.registry.MustRegister(metrics.Nodes(p.ledger, cfg.Metrics.PerNode), metrics.Cache(p.cache))
+	p.metrics.Gauge("edgeproxy_shared_results", "Filter results that are kept for sharing.", func() float64 { return float64(p.views.Results()) })
+	p.metrics.Gauge("edgeproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", func() float64 {
+		return float64(p.keyPair.Current().Leaf.NotAfter.Unix())
+	})
+	return p, err
+}
+
+func (p *proxy) groupOf(name string) string {
+	if nodes := p.cache.Store(filter.Nodes()); nodes != nil {
+		if node := nodes.Get(cache.Key{Name: name}); node != nil {
+			for _, key := range p.Config.Metrics.GroupLabels {
+				if group, ok := node.Labels()[key]; ok {
+					return group
+				}
+			}
+		}
+	}
+	return ""
+}
+
+func (p *proxy) ready() error {
+	switch {
+	case p.draining.Load():
+		return errors.New("this replica is shutting down")
+	case p.views.Chain() == nil:
+		return errors.New("this replica has not synced what its filters read")
+	default:
+		return nil
+	}
+}
+
+// drainPace is the longest pause between two nodes, so that a small fleet does
+// not make a replica wait out its whole drain period.
+const drainPace = 250 * time.Millisecond
+
+// drain sends the nodes away one by one, so that the other replicas do not get
+// them all at once.
+func (p *proxy) drain(ctx context.Context) {
+	sessions := p.server.Sessions()
+	if len(sessions) == 0 {
+		return
+	}
+	pace := min(p.Config.DrainPeriod.Duration/time.Duration(len(sessions)), drainPace)
+	p.Log.Info("draining", "nodes", len(sessions), "over", pace*time.Duration(len(sessions)))
+	began := time.Now()
+	for i, s := range sessions {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(began.Add(time.Duration(i+1) * pace))):
+			s.Dismiss(errors.New("this replica is shutting down"))
+		}
+	}
+}
+
+// collectGarbage releases what no node uses any more.
+func (p *proxy) collectGarbage(ctx context.Context) {
+	tick := time.NewTicker(max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second))
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		p.views.Collect()
+		p.forwarder.Purge()
+		p.ledger.Forget(p.Config.ForgetNodesAfter.Duration)
+		groups := map[string]bool{}
+		statements, _ := p.ledger.Statements()
+		for _, s := range statements {
+			groups[s.Group] = true
+		}
+		p.metrics.KeepGroups(groups)
+	}
+}

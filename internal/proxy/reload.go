@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"edgeproxy.io/edgeproxy/internal/config"
+)
+
+// syncPatience is how long a chain may wait for its informers before that is reported.
+const syncPatience = 10 * time.Second
+
+// followConfig installs the first chain, and a new one whenever the file changes.
+func (p *proxy) followConfig(ctx context.Context) {
+	var installer sync.WaitGroup
+	abandon := func() {}
+	install := func(cfg *config.Config) {
+		// A chain that still waits for its informers gives way to the newer one.
+		abandon()
+		installer.Wait()
+		var installing context.Context
+		installing, abandon = context.WithCancel(ctx)
+		installer.Go(func() { p.install(installing, cfg) })
+	}
+	install(p.Config)
+	config.Watch(ctx, p.Config, p.Reload, func(next *config.Config, err error) {
+		if err != nil {
+			p.metrics.Reloaded(err)
+			p.Log.Error("the config was not reloaded; the running one stays", "error", err)
+			return
+		}
+		if keys := config.RestartKeys(p.Config, next); len(keys) > 0 {
+			p.Log.Warn("these changed keys take effect only after a restart", "keys", keys)
+		}
+		p.deny(next.DeniedNodes)
+		install(next)
+	})
+	abandon()
+	installer.Wait()
+}
+
+func (p *proxy) install(ctx context.Context, cfg *config.Config) {
+	first := cfg == p.Config
+	slow := time.AfterFunc(syncPatience, func() {
+		var waiting []string
+		for _, store := range p.cache.Stores() {
+			if !store.Synced() {
+				waiting = append(waiting, store.Resource().GroupResource().String())
+			}
+		}
+		if len(waiting) == 0 {
+			return
+		}
+		p.Log.Warn("the filters cannot start before what they read has synced; still waiting", "resources", waiting)
+		if !first {
+			p.metrics.Reloaded(errors.New("not synced"))
+		}
+	})
+	err := p.views.SetChain(ctx, cfg.Steps)
+	slow.Stop()
+	switch {
+	case ctx.Err() != nil && err != nil:
+		return
+	case err != nil:
+		p.Log.Error("the config was not reloaded; the running one stays", "error", err)
+	case first:
+		p.Log.Info("ready", "filters", len(cfg.Steps))
+	default:
+		p.Log.Info("reloaded the config", "filters", len(cfg.Steps))
+	}
+	if !first {
+		p.metrics.Reloaded(err)
+	}
+}
+
+var errDenied = errors.New("this node is in the proxy's deniedNodes")
+
+func (p *proxy) isDenied(node string) bool { return p.denied.Load().Has(node) }
+
+func (p *proxy) deny(nodes []string) {
+	p.denied.Store(new(sets.New(nodes...)))
+	for _, node := range nodes {
+		if s := p.server.Session(node); s != nil {
+			s.Refuse(errDenied)
+		}
+	}
+}

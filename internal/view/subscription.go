@@ -1,0 +1,196 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"edgeproxy.io/edgeproxy/internal/access"
+	"edgeproxy.io/edgeproxy/internal/ledger"
+	"edgeproxy.io/edgeproxy/internal/metrics"
+	"edgeproxy.io/edgeproxy/internal/selector"
+	"edgeproxy.io/edgeproxy/pkg/cache"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// catchUpTimeout is how long a replica may be behind a node before it sends the
+// node elsewhere.
+const catchUpTimeout = 15 * time.Second
+
+// subscription is one stream of one node.
+type subscription struct {
+	stream   *transport.Stream
+	store    *cache.Store
+	selector *selector.Selector
+	narrows  bool
+	account  *ledger.Account
+	// node is nil once the subscription has ended. Touched only while frozen.
+	node *node
+
+	// The marks of generation. Only the link's writer touches them.
+	generation *generation
+	inputs     []input
+}
+
+// input is a store on which a subscription's objects depend.
+type input struct {
+	source uint16
+	store  *cache.Store
+}
+
+// evaluate tells the stream what the node should have for o.
+func (s *subscription) evaluate(shared *filter.Shared[*result], o *cache.Object) {
+	r := shared.Get(s.store.Resource(), o, s.node.target)
+	if s.narrows && r.filtered != nil && !s.selector.Matches(r.filtered) {
+		s.stream.Set(r.id, nil)
+	} else {
+		s.stream.Set(r.id, r.wire)
+	}
+}
+
+// countUnfiltered counts what a plain watch would have carried.
+func (s *subscription) countUnfiltered(o *cache.Object) {
+	if !s.narrows || s.selector.Matches(o) {
+		s.account.Unfiltered.Add(int64(len(o.JSON())))
+	}
+}
+
+// Subscribe serves a stream until ctx ends. It implements half of transport.Handler.
+func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
+	q, name := stream.Query(), stream.Session().Node()
+	if v.current.Load() == nil {
+		return errors.New("the proxy has not synced yet")
+	}
+	if err := checkNames(q); err != nil {
+		return err
+	}
+	sel, err := selector.Parse(q.Resource.GroupResource(), q.Namespace, q.LabelSelector, q.FieldSelector)
+	if err != nil {
+		return err
+	}
+	refused := func(err error) error {
+		if access.Denied(err) {
+			v.Metrics.Refused(metrics.Forbidden)
+		}
+		return err
+	}
+	if err := v.Access.Hold(ctx, access.Caller{Node: name, Token: stream.Token()}, access.Action{
+		Verb: "watch", Resource: q.Resource, Namespace: q.Namespace, Name: sel.Query.Name,
+		LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector,
+	}, func(err error) { stream.End(refused(err)) }); err != nil {
+		return refused(err)
+	}
+	if err := v.prober.probe(ctx, q, sel); err != nil {
+		return err
+	}
+
+	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, narrows: sel.Narrows(), account: v.Ledger.Account(name)}
+	context.AfterFunc(ctx, func() {
+		v.Cache.Freeze(func() { v.remove(s) })
+		s.store.Release()
+	})
+	if err := v.awaitStores(ctx, s); err != nil {
+		return err
+	}
+	return v.sync(ctx, s)
+}
+
+// awaitStores waits until the replica knows at least as much as the node.
+func (v *Views) awaitStores(ctx context.Context, s *subscription) error {
+	resource := s.store.Resource().GroupResource()
+	if err := s.store.Probe(ctx); err != nil {
+		return ownFailure(resource, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
+	defer cancel()
+	for _, in := range v.current.Load().inputs(s.store) {
+		if err := in.store.CatchUp(ctx, s.stream.Position().Version(in.source)); err != nil {
+			return transport.Lagging(errors.New("it cannot bring " + in.store.Resource().GroupResource().String() + " up to date"))
+		}
+	}
+	if !s.store.Installed() {
+		return notInstalled(resource)
+	}
+	return nil
+}
+
+func (g *generation) inputs(own *cache.Store) []input {
+	inputs := []input{{transport.SourceOf(own.Resource()), own}}
+	for _, resource := range g.chain.ReadsFor(own.Resource().GroupResource()) {
+		if resource != own.Resource() {
+			inputs = append(inputs, input{transport.SourceOf(resource), g.stores[resource]})
+		}
+	}
+	return inputs
+}
+
+func (v *Views) position(s *subscription) transport.Position {
+	if g := v.current.Load(); g != s.generation {
+		s.generation, s.inputs = g, g.inputs(s.store)
+	}
+	position := make(transport.Position, len(s.inputs))
+	for i, in := range s.inputs {
+		position[i] = transport.Mark{Source: in.source, Version: in.store.Version()}
+	}
+	return position
+}
+
+// sync fills the stream and starts it. It holds a turn only while it computes:
+// sending goes at each link's own pace, and a slow one must not keep a turn.
+func (v *Views) sync(ctx context.Context, s *subscription) error {
+	select {
+	case v.syncTurns <- struct{}{}:
+		defer func() { <-v.syncTurns }()
+	case <-ctx.Done():
+		return apierrors.NewServiceUnavailable("the subscription ended")
+	}
+	name, resource := s.stream.Session().Node(), s.store.Resource().GroupResource().String()
+	v.Cache.Freeze(func() {
+		if ctx.Err() == nil {
+			v.add(name, s)
+		}
+	})
+	v.refresh(s, !s.stream.Resumed())
+	if err := ctx.Err(); err != nil {
+		return err // the stream may be half filled
+	}
+	s.stream.Start(transport.Source{
+		Kind:     s.store.Kind(),
+		Position: func() transport.Position { return v.position(s) },
+		Sent: func(objects, bytes int) {
+			s.account.Delivered(resource, objects, bytes)
+			v.Metrics.Delivered(resource, v.Ledger.Group(name), objects, bytes)
+		},
+	})
+	return nil
+}
+
+func (v *Views) add(name string, s *subscription) {
+	if v.nodes[name] == nil {
+		v.nodes[name] = &node{target: v.current.Load().target(name), subscriptions: map[*subscription]bool{}}
+	}
+	s.node = v.nodes[name]
+	s.node.subscriptions[s] = true
+	key := indexKeyOf(s.store.Resource(), s.selector.Query)
+	if v.index[key] == nil {
+		v.index[key] = map[*subscription]bool{}
+	}
+	v.index[key][s] = true
+}
+
+func (v *Views) remove(s *subscription) {
+	if s.node == nil {
+		return
+	}
+	if delete(s.node.subscriptions, s); len(s.node.subscriptions) == 0 {
+		delete(v.nodes, s.node.target.Name())
+	}
+	key := indexKeyOf(s.store.Resource(), s.selector.Query)
+	if delete(v.index[key], s); len(v.index[key]) == 0 {
+		delete(v.index, key)
+	}
+	s.node, v.garbage = nil, true
+}

@@ -215,13 +215,7 @@ func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
 	var keeper sync.WaitGroup
 	keeper.Go(func() { conn.keepAlive(ctx) })
 	err := conn.link.read(conn.handle)
-
-	c.mu.Lock()
-	c.conn = nil
-	for _, s := range conn.streams {
-		s.stream = 0
-	}
-	c.mu.Unlock()
+	c.detach(conn)
 	keeper.Wait()
 	conn.link.release()
 	return err
@@ -250,6 +244,15 @@ func (c *Client) attach(l *link) *connection {
 		l.sendInOrder(offers)
 	}
 	return conn
+}
+
+func (c *Client) detach(conn *connection) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.conn = nil
+	for _, s := range conn.streams {
+		s.stream = 0
+	}
 }
 
 func (conn *connection) keepAlive(ctx context.Context) {

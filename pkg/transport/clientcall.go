@@ -16,6 +16,7 @@ var (
 )
 
 type call struct {
+	id       uint64
 	slot     int
 	response chan Response
 }
@@ -49,29 +50,33 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 		return Response{}, ErrOffline
 	}
 
-	payload := request.encode()
-	pending := &call{response: make(chan Response, 1)}
-	c.mu.Lock()
-	conn.lastCall++
-	id := conn.lastCall
-	conn.calls[id] = pending
-	if len(payload) <= slotSize {
-		path, _, _ := strings.Cut(request.URI, "?")
-		pending.slot = conn.claimSlot(request.Method + path)
-	}
-	squeezed := squeeze(&conn.slots[pending.slot].request, pending.slot != 0, payload)
-	c.mu.Unlock()
-	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(id).int(pending.slot).int(len(squeezed)), squeezed))
-
+	pending := conn.start(request)
 	select {
 	case response := <-pending.response:
 		return response, nil
 	case <-conn.link.done:
 		return Response{}, fmt.Errorf("%w (%w)", ErrUnknownOutcome, conn.link.err())
 	case <-ctx.Done():
-		conn.link.send(record(recCancel, fields{}.uint(id)))
+		conn.link.send(record(recCancel, fields{}.uint(pending.id)))
 		return Response{}, context.Cause(ctx)
 	}
+}
+
+func (conn *connection) start(request Request) *call {
+	payload := request.encode()
+	pending := &call{response: make(chan Response, 1)}
+	conn.client.mu.Lock()
+	conn.lastCall++
+	pending.id = conn.lastCall
+	conn.calls[pending.id] = pending
+	if len(payload) <= slotSize {
+		path, _, _ := strings.Cut(request.URI, "?")
+		pending.slot = conn.claimSlot(request.Method + path)
+	}
+	squeezed := squeeze(&conn.slots[pending.slot].request, pending.slot != 0, payload)
+	conn.client.mu.Unlock()
+	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(squeezed)), squeezed))
+	return pending
 }
 
 // claimSlot prefers the slot that last served the same purpose, and else takes

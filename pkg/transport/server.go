@@ -66,6 +66,14 @@ type peer struct {
 	forget  *time.Timer
 }
 
+func newPeer(l Limits) *peer {
+	return &peer{
+		connects:   rate.NewLimiter(rate.Limit(l.ConnectsPerMinute)/60, l.ConnectsPerMinute),
+		subscribes: rate.NewLimiter(rate.Limit(l.SubscribesPerSecond), 2*l.Subscriptions),
+		requests:   rate.NewLimiter(rate.Limit(l.RequestsPerSecond), 2*l.RequestsPerSecond),
+	}
+}
+
 // NewServer returns a server that has no connections yet.
 func NewServer(opts ServerOptions) (*Server, error) {
 	l := &opts.Limits
@@ -132,12 +140,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 func (srv *Server) peer(node string) *peer {
 	p := srv.nodes[node]
 	if p == nil {
-		l := srv.opts.Limits
-		p = &peer{
-			connects:   rate.NewLimiter(rate.Limit(l.ConnectsPerMinute)/60, l.ConnectsPerMinute),
-			subscribes: rate.NewLimiter(rate.Limit(l.SubscribesPerSecond), 2*l.Subscriptions),
-			requests:   rate.NewLimiter(rate.Limit(l.RequestsPerSecond), 2*l.RequestsPerSecond),
-		}
+		p = newPeer(srv.opts.Limits)
 		p.forget = time.AfterFunc(srv.remember(), func() {
 			srv.mu.Lock()
 			defer srv.mu.Unlock()

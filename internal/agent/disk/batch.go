@@ -97,3 +97,42 @@ func (b *batch) prune(hasBucket func(bucket string) bool, hasKey func(bucket, ke
 		}
 	}
 }
+
+// ops returns ops that have the batch's effect.
+func (b *batch) ops() (ops []Op) {
+	if b.erase {
+		ops = append(ops, Erase())
+	}
+	for name, changes := range b.buckets {
+		if changes.drop {
+			ops = append(ops, Drop(name))
+		}
+		for key, c := range changes.keys {
+			if c.deleted {
+				ops = append(ops, Delete(name, key))
+			} else {
+				ops = append(ops, Put(name, key, c.value))
+			}
+		}
+	}
+	return ops
+}
+
+// apply makes contents what they will be once ops are committed.
+func (c Contents) apply(ops []Op) {
+	for _, op := range ops {
+		switch op.kind {
+		case opPut:
+			if c[op.bucket] == nil {
+				c[op.bucket] = map[string][]byte{}
+			}
+			c[op.bucket][op.key] = op.value
+		case opDelete:
+			if delete(c[op.bucket], op.key); len(c[op.bucket]) == 0 {
+				delete(c, op.bucket)
+			}
+		case opDrop:
+			delete(c, op.bucket)
+		}
+	}
+}

@@ -37,9 +37,10 @@ type Store struct {
 	wake    chan struct{}
 	commits atomic.Uint64
 
-	// mu is never held during I/O.
+	// mu is never held while waiting for the disk.
 	mu      sync.Mutex
 	pending batch
+	journal journal
 	failure error
 
 	// io is held during all I/O, and is taken before mu.
@@ -61,7 +62,7 @@ func Open(path string, log *slog.Logger) (*Store, Contents, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &Store{log: log, wake: make(chan struct{}, 1), file: file{path: path}, unlock: unlock}
+	s := &Store{log: log, wake: make(chan struct{}, 1), file: file{path: path}, journal: newJournal(path), unlock: unlock}
 	contents, err := s.start()
 	if err != nil {
 		return nil, nil, errors.Join(err, unlock())
@@ -91,7 +92,15 @@ func (s *Store) start() (Contents, error) {
 	}
 	if contents == nil {
 		contents = Contents{}
+		s.journal.remove() // it adds to a file that is gone
 	}
+	recovered := s.journal.read()
+	contents.apply(recovered)
+	for _, op := range recovered {
+		s.pending.add(op)
+	}
+	s.journal.gap = true // so that the old journal is replaced in one step
+	s.journal.restart(recovered)
 	if _, err := s.flush(true); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	} else if err != nil {
@@ -111,6 +120,7 @@ func (s *Store) Write(ops ...Op) {
 	for _, op := range ops {
 		s.pending.add(op)
 	}
+	s.journal.add(ops)
 	s.mu.Unlock()
 	s.signal()
 }
@@ -158,6 +168,10 @@ func (s *Store) Close() error {
 	s.io.Lock()
 	defer s.io.Unlock()
 	if s.unlock != nil {
+		s.mu.Lock()
+		s.journal.close()
+		s.journal.gap = true
+		s.mu.Unlock()
 		err = errors.Join(err, s.unlock())
 		s.unlock = nil
 	}
@@ -209,6 +223,9 @@ func (s *Store) commit() error {
 		s.mu.Unlock()
 		return err
 	}
+	s.mu.Lock()
+	s.journal.restart(s.pending.ops())
+	s.mu.Unlock()
 	if written {
 		s.commits.Add(1)
 	}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// The run itself fails if a node ends up wrong. Of the figures, only counts are checked.
+func TestTinyRun(t *testing.T) {
+	var table strings.Builder
+	profiles := t.TempDir()
+	args := strings.Fields("-nodes 40 -updates 4 -pods 50 -agent-services 20 -rest 0 -profile")
+	rig.Check(t, run(t.Context(), append(args, profiles), &table, t.Output()))
+	t.Log("\n" + table.String())
+	for _, want := range []string{
+		"| Flip: nodes sent each update | 40 | 20 | 40 |",
+		"| Broadcast: nodes sent each update | 40 | 40 | 40 |",
+		"| Pods: nodes sent each update | 40 | 1 | 1 |",
+		"| Storm: lists sent to the API server | 40 | 0 |",
+		"| Storm: objects sent again | 40 | 0 |",
+		"| Storm after a proxy restart: objects sent again | 40 | 0 |",
+		"| First sync: ", "| Reconnect with 1 ", "| Reconnect with 20 ", "| Pods: live heap of the cache |", "| Agent with 20 ",
+	} {
+		if !strings.Contains(table.String(), want) {
+			t.Errorf("the table lacks %q", want)
+		}
+	}
+	for _, name := range []string{"40-flip.cpu", "40-flip.heap", "40-restart.cpu", "1-agent.heap"} {
+		if data := rig.Must(os.ReadFile(filepath.Join(profiles, name+".pprof")))(t); !strings.HasPrefix(string(data), "\x1f\x8b") {
+			t.Errorf("%s is not a profile: %.40q", name, data)
+		}
+	}
+}
+
+func TestTruthRejectsWrongCopies(t *testing.T) {
+	near, far := rig.Endpoint("10.0.0.1", "a"), rig.Endpoint("10.0.0.2", "b")
+	stale := rig.Endpoint("10.0.0.1", "a")
+	stale.Conditions.Ready = new(false)
+	slice := func(endpoints ...discoveryv1.Endpoint) *discoveryv1.EndpointSlice {
+		return rig.EndpointSlice(namespace, "web-1", "web", endpoints...)
+	}
+	unstripped := slice(near)
+	unstripped.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubectl"}}
+	other := rig.EndpointSlice(namespace, "web-2", "web", near)
+
+	truth := &truth{
+		resource: endpointSlices, objects: map[string][]object{"": {slice(near, far)}}, scoped: map[string]bool{"web": true},
+		groupOf: map[string]string{"a": "north", "b": "south"}, passed: map[groupKey][]byte{},
+	}
+	check := func(n node, copies ...*discoveryv1.EndpointSlice) error {
+		held := map[types.NamespacedName][]byte{}
+		for _, c := range copies {
+			held[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = rig.Must(json.Marshal(c))(t)
+		}
+		return truth.check(n, held)
+	}
+	a, b := node{name: "a", group: "north"}, node{name: "b", group: "south"}
+	rig.Check(t, check(a, slice(near)))
+	for fault, err := range map[string]error{
+		"unfiltered":      check(a, slice(near, far)),
+		"stale":           check(a, slice(stale)),
+		"unstripped":      check(a, unstripped),
+		"missing":         check(a),
+		"misnamed":        check(a, other),
+		"surplus":         check(a, slice(near), other),
+		"another group's": check(b, slice(near)),
+	} {
+		if err == nil {
+			t.Errorf("a copy that is %s passed", fault)
+		}
+	}
+}
+
+func TestRows(t *testing.T) {
+	for want, r := range map[string]row{
+		"| m | 1000 | 5 ms | 200 ms | 1/40 | ≤ 1/20 | met |":         {"m", 1000, asTime, 0.005, 0.2, shareOfDirect(20, 1000)},
+		"| m | 1000 | 20 ms | 200 ms | 1/10 | ≤ 1/20 | **missed** |": {"m", 1000, asTime, 0.02, 0.2, shareOfDirect(20, 1000)},
+		"| m | 1000 | 5 ms |  |  | ≤ 1/20 | no direct run |":         {"m", 1000, asTime, 0.005, math.NaN(), shareOfDirect(20, 1000)},
+		"| m | 100 | 3.46 kB | 1.73 kB | 2× |  |  |":                 {"m", 100, asBytes, 3456, 1728, atMost(3000, "3 kB", 1000)},
+	} {
+		if got := r.String(); got != want {
+			t.Errorf("got  %s\nwant %s", got, want)
+		}
+	}
+}
+
+func TestPercentile(t *testing.T) {
+	var samples []time.Duration
+	for i := range 100 {
+		samples = append(samples, time.Duration(100-i))
+	}
+	if p50, p99, only := percentile(samples, 50), percentile(samples, 99), percentile(samples[:1], 99); p50 != 50 || p99 != 99 || only != 100 {
+		t.Errorf("got %d, %d and %d, want 50, 99 and 100", p50, p99, only)
+	}
+}
+
+func TestBadFlags(t *testing.T) {
+	for _, args := range []string{"-nodes 0", "-nodes 10,x", "-workloads flop", "-updates 0", "-pods -1", "flip"} {
+		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil {
+			t.Errorf("%s was accepted", args)
+		}
+	}
+}

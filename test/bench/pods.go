@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// podUpdateFactor makes up for how cheap a pod's update is beside the noise.
+const podUpdateFactor = 5
+
+// newPods creates running pods. Each update flips the readiness of one.
+func (s *site) newPods(ctx context.Context) (*workload, error) {
+	client, count := s.client.CoreV1().Pods(namespace), s.updates*podUpdateFactor
+	// Only the pods that will change are kept, evenly spaced among the rest. There
+	// are enough for the three series, so that each update finds its pod cold.
+	stored := make([]*corev1.Pod, min(3*(count+warmUps), s.pods))
+	stride := s.pods / len(stored)
+	err := s.each(ctx, "creating pods", s.pods, writers, func(ctx context.Context, i int) error {
+		pod, err := client.Create(ctx, newPod(i, nodeName(i%len(s.nodes))), metav1.CreateOptions{FieldManager: "kube-controller-manager"})
+		if err != nil {
+			return err
+		}
+		markRunning(pod, i)
+		pod, err = client.UpdateStatus(ctx, pod, metav1.UpdateOptions{FieldManager: "kubelet"})
+		if i%stride == 0 && i/stride < len(stored) {
+			stored[i/stride] = pod
+		}
+		return err
+	})
+	turn := 0
+	return &workload{name: "pods", resource: pods, count: count, next: func() update {
+		turn++
+		i := turn % len(stored)
+		flipReadiness(stored[i])
+		return update{[]int{i * stride % len(s.nodes)}, func(ctx context.Context) (_ metav1.Object, err error) {
+			stored[i], err = client.UpdateStatus(ctx, stored[i], metav1.UpdateOptions{FieldManager: "kubelet"})
+			return stored[i], err
+		}}
+	}}, err
+}
+
+func (s *site) measurePods(ctx context.Context) error {
+	if !s.runs("pods") {
+		return nil
+	}
+	without, err := s.cacheHeap(ctx, "cache-without-pods")
+	if err != nil {
+		return err
+	}
+	w, err := s.newPods(ctx)
+	if err != nil {
+		return err
+	}
+	size, err := s.podsJSON(ctx)
+	if err != nil {
+		return err
+	}
+	with, err := s.cacheHeap(ctx, "cache-with-pods")
+	if err != nil {
+		return err
+	}
+	s.state(fmt.Sprintf("Pods: JSON of %d pods, as the API server sends it", s.pods), asMemory, size, target{})
+	s.state("Pods: live heap of the cache", asMemory, with-without, target{})
+	s.state("Pods: live heap of the cache, over the JSON", asFactor, (with-without)/size, atMost(2, "2×", 1000))
+
+	if err := s.calibrate(ctx, w); err != nil {
+		return err
+	}
+	direct := unmeasured()
+	if s.measuresDirect() {
+		f := s.newDirectFleet(ctx)
+		direct, err = s.playPods(ctx, f, w)
+		f.close()
+		if err != nil {
+			return err
+		}
+	}
+	proxy, err := s.startProxy(ctx)
+	if err != nil {
+		return err
+	}
+	defer proxy.Kill()
+	f := s.newEdgeFleet(ctx, proxy, len(s.nodes))
+	defer f.close()
+	edge, err := s.playPods(ctx, f, w)
+	if err != nil {
+		return err
+	}
+	heap, err := liveHeap(ctx, proxy.Admin)
+	if err != nil {
+		return err
+	}
+	s.state("Pods: the proxy's whole live heap, every node synced", asMemory, heap, target{})
+	s.reportCost("Pods", w, edge, direct, costTargets{})
+	s.podCPU[len(s.nodes)] = edge.cpu
+	if base, ok := s.podCPU[1000]; ok && len(s.nodes) > 1000 {
+		s.state("Pods: CPU per update, over that at N = 1,000", asFactor, edge.cpu/base, atMost(1.5, "1.5×", 10000))
+	}
+	return nil
+}
+
+func (s *site) playPods(ctx context.Context, f fleet, w *workload) (cost, error) {
+	if err := f.phase(ctx, "pods-sync", func() error { return f.watch(ctx, pods) }); err != nil {
+		return cost{}, err
+	}
+	return s.play(ctx, f, w)
+}
+
+// cacheHeap returns the live heap of a new proxy once one node has its pods,
+// for which the proxy must cache them all.
+func (s *site) cacheHeap(ctx context.Context, name string) (float64, error) {
+	proxy, err := s.startProxy(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer proxy.Kill()
+	f := s.newEdgeFleet(ctx, proxy, 1)
+	defer f.close()
+	if err := f.phase(ctx, name, func() error { return f.watch(ctx, pods) }); err != nil {
+		return 0, err
+	}
+	if err := pause(ctx, min(s.rest, time.Second)); err != nil {
+		return 0, err
+	}
+	return liveHeap(ctx, proxy.Admin)
+}
+
+// podsJSON returns the size of a list of all pods, with their managedFields.
+func (s *site) podsJSON(ctx context.Context) (float64, error) {
+	list, err := s.cluster.Client.CoreV1().RESTClient().Get().AbsPath(pods.path()).SetHeader("Accept", "application/json").Stream(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = list.Close() }()
+	size, err := io.Copy(io.Discard, list)
+	return float64(size), err
+}

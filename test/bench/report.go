@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// report gathers the figures. One that was not measured is NaN.
+type report struct {
+	rows              []row
+	kubernetes, chain string
+}
+
+type row struct {
+	measure      string
+	nodes        int
+	unit         func(float64) string
+	edge, direct float64
+	target       target
+}
+
+// target is an upper limit that holds at one number of nodes. The zero value is none.
+type target struct {
+	text  string
+	nodes int
+	limit func(direct float64) float64
+}
+
+func atMost(limit float64, text string, nodes int) target {
+	return target{"≤ " + text, nodes, func(float64) float64 { return limit }}
+}
+
+func shareOfDirect(divisor float64, nodes int) target {
+	return target{fmt.Sprintf("≤ 1/%g", divisor), nodes, func(direct float64) float64 { return direct / divisor }}
+}
+
+func (s *site) compare(measure string, unit func(float64) string, edge, direct float64, t target) {
+	s.rows = append(s.rows, row{measure, len(s.nodes), unit, edge, direct, t})
+}
+
+func (s *site) state(measure string, unit func(float64) string, edge float64, t target) {
+	s.compare(measure, unit, edge, math.NaN(), t)
+}
+
+func (r row) String() string {
+	show := func(value float64) string {
+		if math.IsNaN(value) {
+			return ""
+		}
+		return r.unit(value)
+	}
+	var ratio, goal, result string
+	switch {
+	case !(r.edge > 0 && r.direct > 0):
+	case r.edge < r.direct:
+		ratio = "1/" + digits(r.direct/r.edge)
+	default:
+		ratio = asFactor(r.edge / r.direct)
+	}
+	if r.target.nodes == r.nodes {
+		goal = r.target.text
+		switch limit := r.target.limit(r.direct); {
+		case math.IsNaN(limit):
+			result = "no direct run"
+		case r.edge <= limit:
+			result = "met"
+		default:
+			result = "**missed**"
+		}
+	}
+	return "| " + strings.Join([]string{r.measure, strconv.Itoa(r.nodes), show(r.edge), show(r.direct), ratio, goal, result}, " | ") + " |"
+}
+
+// table puts the sizes of each measure together, to show how it grows.
+func (r *report) table() string {
+	rank := func(x row) int {
+		return slices.IndexFunc(r.rows, func(y row) bool { return y.measure == x.measure })
+	}
+	section := func(x row) int {
+		return slices.IndexFunc([]string{"Flip", "Broadcast", "First sync", "Reconnect", "Pods", "Storm", "Agent"}, func(title string) bool {
+			return strings.HasPrefix(x.measure, title)
+		})
+	}
+	lines := []string{"| Measure | N | edgeproxy | Direct | Ratio | Target | Result |", "|---|--:|--:|--:|--:|---|---|"}
+	for _, x := range slices.SortedStableFunc(slices.Values(r.rows), func(a, b row) int { return cmp.Or(section(a)-section(b), rank(a)-rank(b)) }) {
+		lines = append(lines, x.String())
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+func (r *report) footnotes(o options) string {
+	notes := []string{
+		fmt.Sprintf("Hardware: %s; kube-apiserver %s. All processes share the machine, over loopback.", hardware(), r.kubernetes),
+		fmt.Sprintf("The proxy runs the filters of configs/edgeproxy.yaml: %s.", r.chain),
+		fmt.Sprintf("Each workload makes %d updates (Pods: %d), one at a time. Every node's final state was verified.", o.updates, o.updates*podUpdateFactor),
+		"Bytes are TCP payload, with TLS. CPU is all of the proxy's, or the API server's less that of an unwatched write.",
+		"Latency runs from sending the write to the last node that needs it. Direct nodes hash each protobuf event and do not decode it.",
+		"A target is shown only at the N for which it is set.",
+	}
+	if o.profileDir != "" {
+		notes = append(notes, "Profiling was on, which disturbs CPU, latency and memory.")
+	}
+	return "- " + strings.Join(notes, "\n- ") + "\n"
+}
+
+// digits shows three significant digits, and never an exponent.
+func digits(value float64) string {
+	if math.Abs(value) >= 100 {
+		return strconv.FormatFloat(value, 'f', 0, 64)
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
+}
+
+func scaled(value, step float64, units ...string) string {
+	for len(units) > 1 && math.Abs(value) >= step {
+		value, units = value/step, units[1:]
+	}
+	return digits(value) + " " + units[0]
+}
+
+func asCount(n float64) string      { return digits(n) }
+func asFactor(n float64) string     { return digits(n) + "×" }
+func asBytes(n float64) string      { return scaled(n, 1000, "B", "kB", "MB", "GB") }
+func asMemory(n float64) string     { return scaled(n, 1024, "B", "KiB", "MiB", "GiB") }
+func asTime(seconds float64) string { return scaled(seconds*1e6, 1000, "µs", "ms", "s") }

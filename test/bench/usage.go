@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// cpuTime returns a process's user and system time. It reads the clock that
+// clock_getcpuclockid(3) names on Linux, which counts in nanoseconds.
+func cpuTime(p *rig.Process) (time.Duration, error) {
+	pid := p.PID()
+	if pid == 0 {
+		return 0, fmt.Errorf("%s has ended; the end of its log:\n%s", p.Name, p.Tail(30))
+	}
+	const schedulerClock = 2
+	var t unix.Timespec
+	if err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &t); err != nil {
+		return 0, fmt.Errorf("read the CPU time of %s, which needs Linux: %w", p.Name, err)
+	}
+	return time.Duration(t.Nano()), nil
+}
+
+// memory is resident memory, in bytes.
+type memory struct{ rss, peak, anonymous float64 }
+
+func readMemory(p *rig.Process) (memory, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	if err != nil {
+		return memory{}, fmt.Errorf("read the memory of %s: %w", p.Name, err)
+	}
+	read := func(key string) float64 {
+		size, parseErr := procSize(status, key)
+		err = errors.Join(err, parseErr)
+		return size
+	}
+	m := memory{read("VmRSS"), read("VmHWM"), read("RssAnon")}
+	return m, err
+}
+
+// procValue finds a line of the form "key: value".
+func procValue(text []byte, key string) string {
+	for line := range strings.Lines(string(text)) {
+		if name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func procSize(text []byte, key string) (float64, error) {
+	size, err := strconv.ParseFloat(strings.TrimSuffix(procValue(text, key), " kB"), 64)
+	return size * 1024, err
+}
+
+// liveHeap collects garbage twice, since pools survive once, and returns the heap.
+func liveHeap(ctx context.Context, admin rig.Admin) (float64, error) {
+	for range 2 {
+		if _, err := admin.Get(ctx, "/debug/pprof/heap?gc=1"); err != nil {
+			return 0, err
+		}
+	}
+	// The Go collector's figure would include the garbage of the scrape itself,
+	// which is large with a series for each node.
+	text, err := admin.Get(ctx, "/debug/pprof/heap?gc=1&debug=1")
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(text, "\n# HeapAlloc = ")
+	value, _, _ := strings.Cut(rest, "\n")
+	heap, err := strconv.ParseFloat(value, 64)
+	if err != nil {
+		return 0, fmt.Errorf("find HeapAlloc in the heap profile: %w", err)
+	}
+	return heap, nil
+}
+
+// hardware describes the machine, as far as it tells.
+func hardware() string {
+	parts := []string{fmt.Sprintf("%d cores", runtime.NumCPU())}
+	cpus, _ := os.ReadFile("/proc/cpuinfo")
+	if model := procValue(cpus, "model name"); model != "" {
+		parts[0] += " of " + model
+	}
+	info, _ := os.ReadFile("/proc/meminfo")
+	if total, err := procSize(info, "MemTotal"); err == nil {
+		parts = append(parts, asMemory(total))
+	}
+	return strings.Join(append(parts, runtime.GOOS+"/"+runtime.GOARCH, runtime.Version()), ", ")
+}

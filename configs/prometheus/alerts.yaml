@@ -1,0 +1,111 @@
+# docs/troubleshooting.md says what to do about each alert.
+#
+# A node has series on every replica that it has visited, so each rule about
+# nodes aggregates by node. Rules on edgeproxy_node_* need metrics.perNode.
+groups:
+  - name: edgeproxy
+    rules:
+      - alert: EdgeproxyDown
+        expr: absent(edgeproxy_connected_nodes)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No edgeproxy replica answers Prometheus.
+      # A replica is a target that lately had the proxy's metrics, whatever its job is called.
+      - alert: EdgeproxyReplicaDown
+        expr: up == 0 and on (job, instance) last_over_time(edgeproxy_connected_nodes[6h])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica {{ $labels.instance }} does not answer Prometheus.
+      - alert: EdgeproxyCacheStale
+        expr: edgeproxy_informers_failing > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The replica {{ $labels.instance }} cannot watch {{ $value }} resources, so its nodes miss changes.
+      - alert: EdgeproxyConfigRejected
+        expr: edgeproxy_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica {{ $labels.instance }} did not load its changed config, and would not start with it.
+      - alert: EdgeproxyCertificateExpiring
+        expr: min(edgeproxy_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The serving certificate expires in {{ $value | humanizeDuration }}.
+      - alert: EdgeproxyFilterErrors
+        expr: sum by (filter) (increase(edgeproxy_filter_errors_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The filter {{ $labels.filter }} fails, so nodes may hold old copies of objects.
+      - alert: EdgeproxyForwardingErrors
+        expr: |
+          sum(rate(edgeproxy_forwarded_requests_total{code=~"5.."}[5m]))
+            / sum(rate(edgeproxy_forwarded_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of nodes' requests end in a server error."
+      - alert: EdgeproxyRefusals
+        expr: sum by (reason) (rate(edgeproxy_refusals_total{reason=~"certificate|denied_node|guarded_write|limit_.*"}[5m])) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: The proxy keeps refusing nodes, for the reason {{ $labels.reason }}.
+      - alert: EdgeproxyGarbageCollectorFailing
+        expr: |
+          sum(increase(edgeproxy_gc_sweeps_total{result="error"}[3h])) > 0
+            unless sum(increase(edgeproxy_gc_sweeps_total{result="success"}[3h])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: No recent sweep of the garbage collector has succeeded.
+      - alert: EdgeproxyIdentitySyncFailing
+        expr: sum(rate(edgeproxy_identity_syncs_total{result="error"}[10m])) > 0 or max(edgeproxy_identity_missing_crds) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Identity sync cannot write assignments, or its CRDs are missing.
+
+  - name: edgeproxy-nodes
+    rules:
+      # The look back remembers a node that a restarted replica has forgotten.
+      - alert: EdgeproxyNodeOffline
+        expr: |
+          max by (node) (max_over_time(edgeproxy_node_connected[24h])) == 1
+            unless on (node) edgeproxy_node_connected == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }} is connected to no replica.
+      - alert: EdgeproxyNodeLagging
+        expr: max by (node) (edgeproxy_node_lag_seconds) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }} is {{ $value | humanizeDuration }} behind.
+      - alert: EdgeproxyNodeFlapping
+        expr: sum by (node) (increase(edgeproxy_node_reconnects_total[30m])) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }} keeps reconnecting.
+
+  # These apply where Prometheus can scrape the agents.
+  - name: edgeproxy-agents
+    rules:
+      - alert: EdgeproxyAgentStoreFailing
+        expr: edgeproxy_agent_store_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent {{ $labels.instance }} cannot write its store, and would restart with old data.
+      - alert: EdgeproxyAgentCertificateExpiring
+        expr: edgeproxy_agent_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The agent {{ $labels.instance }} has not renewed its certificate.

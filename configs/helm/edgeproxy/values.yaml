@@ -1,0 +1,136 @@
+# docs/install.md explains these values.
+
+image:
+  repository: edgeproxy  # build it from the Dockerfile, and push it to your registry
+  tag: ""                # by default the chart's appVersion
+  digest: ""             # sha256:…, which wins over tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+fullnameOverride: ""
+
+tls:
+  # The names and addresses by which nodes reach the proxy. The chart makes a CA
+  # once, and a certificate whenever these change.
+  hosts: []
+  # A Secret with tls.crt and tls.key, to use instead.
+  existingSecret: ""
+  # The CAs that sign nodes' client certificates.
+  clientCA:
+    configMap: kube-root-ca.crt
+    key: ca.crt
+
+# The proxy's config (docs/configuration.md), apart from apiVersion, kind,
+# listen, admin, peers and tls. filters and deniedNodes reload by themselves;
+# after changing another key, restart the Deployment.
+config:
+  filters:
+    - type: topology
+    - type: launch-priority
+    - type: sidecar
+    - type: strip
+  deniedNodes: []
+  drainPeriod: 20s
+  controllers:
+    garbageCollector:
+      enabled: false
+    identitySync:
+      enabled: false
+
+log:
+  level: info
+  format: json
+
+# The port for nodes. Whatever is in front of it must pass TLS through.
+service:
+  type: LoadBalancer
+  port: 10443
+  nodePort: null
+  annotations: {}
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  externalTrafficPolicy: ""
+
+serviceAccount:
+  create: true
+  name: ""  # by default the release's full name
+  annotations: {}
+
+rbac:
+  create: true
+  # What else is listed or watched on nodes, as plural[.group].
+  extraResources: []
+  # Rights for nodes. A kubeadm cluster already has enrolment and renewal.
+  nodes:
+    # Groups of bootstrap tokens whose node certificates are approved at once.
+    enrolmentGroups: []
+    # Approve each node's renewal of its own certificate.
+    renewal: false
+    # Bind system:node-proxier, for a kube-proxy that uses the agent's kubeconfig.
+    proxier: false
+
+crds:
+  # Install the identity CRDs when the identity filter or identitySync is on.
+  install: true
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Closes the admin port to all but the replicas and these NetworkPolicy peers.
+networkPolicy:
+  enabled: false
+  adminFrom: []
+
+# For the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for each dashboard, for Grafana's sidecar.
+dashboards:
+  enabled: false
+  namespace: ""  # by default the release's
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# Memory follows the size of the cluster and of the fleet, so it has no limit here.
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+
+# A node that runs the proxy can read its token, so it must not be an edge node.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: node-role.kubernetes.io/edge, operator: DoesNotExist}
+            - {key: openyurt.io/is-edge-worker, operator: NotIn, values: ["true"]}
+tolerations: []
+topologySpreadConstraints: []  # by default over hosts, where possible
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+env: []
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]

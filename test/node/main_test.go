@@ -1,8 +1,8 @@
 //go:build node
 
-// Package node tests edgeproxy under a real kubelet and kube-proxy. Each test
-// starts its own cluster, proxy, agent and noderig.Node. Tests that run
-// kube-proxy share one firewall, and so must not be parallel.
+// Package node tests edgeproxy under a real kubelet and kube-proxy. Each
+// top-level test starts a cluster, a proxy and nodes, which its subtests share.
+// All have one firewall, so only TestStockNode runs kube-proxy.
 package node
 
 import (

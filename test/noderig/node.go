@@ -29,7 +29,7 @@ type Node struct {
 	KubeProxy  *rig.Process // nil until StartKubeProxy
 
 	dir       string
-	proxyMode ProxyMode
+	proxyMode ProxyMode // empty if the node has no kube-proxy
 }
 
 // New starts a node's containerd, with the images loaded. The node ends with
@@ -43,6 +43,9 @@ func New(t testing.TB, name string) *Node {
 	n := &Node{Name: name, dir: rig.Must(os.MkdirTemp("/run", "node-"))(t)}
 	n.SharedDir = n.path("shared")
 	t.Cleanup(func() {
+		if t.Failed() {
+			n.reportContainers(t)
+		}
 		err := n.PowerOff()
 		for _, p := range n.processes() {
 			p.Report(t)
@@ -54,6 +57,14 @@ func New(t testing.TB, name string) *Node {
 	rig.Check(t, os.Mkdir(n.SharedDir, 0o777))
 	rig.Check(t, n.installContainerd(t.Context()))
 	return n
+}
+
+func (n *Node) reportContainers(t testing.TB) {
+	containers, _ := n.Containers() // a node without power has none to show
+	for _, c := range containers {
+		log, _ := c.Log()
+		t.Logf("container %s of pod %s, running %t, exit code %d:\n%s", c.Name, c.Pod, c.Running(), c.ExitCode, log[max(len(log)-2000, 0):])
+	}
 }
 
 func (n *Node) path(elements ...string) string {
@@ -72,7 +83,7 @@ func (n *Node) PowerOff() error {
 		p.Kill()
 	}
 	err := errors.Join(n.killShims(), n.killContainers(), n.unmountAll(), os.RemoveAll(n.path("state")))
-	if n.KubeProxy != nil {
+	if n.proxyMode != "" {
 		_, flushErr := run("nft", "flush", "ruleset")
 		err = errors.Join(err, flushErr)
 	}

@@ -95,6 +95,9 @@ type Request struct {
 	Direct bool
 	// Explain asks for Outcome.Trace.
 	Explain bool
+	// Unrecorded keeps the run from the chain's observer, and its reads from the
+	// node keys that the chain protects.
+	Unrecorded bool
 }
 
 // Outcome is what a chain made of an object.
@@ -214,8 +217,10 @@ func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, m 
 		}
 	}
 	run := s.run(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target})
-	c.nodeKeys.learn(run.reads)
-	c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
+	if !req.Unrecorded {
+		c.nodeKeys.learn(run.reads)
+		c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
+	}
 	if m != nil {
 		m[key].insert(req.Target, run.path, run)
 	}

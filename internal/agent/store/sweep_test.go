@@ -1,0 +1,104 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"net/http"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+func (b *bench) expectCollections(want ...string) {
+	b.t.Helper()
+	var got []string
+	for key := range b.collections {
+		got = append(got, key.Query.Resource.Resource+" "+key.Query.FieldSelector)
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		b.t.Errorf("the collections are %q, want %q", got, want)
+	}
+}
+
+func TestOnlyWhatPodsNeedOutlivesItsReader(t *testing.T) {
+	b := newBench(t)
+	pods := b.sync(node, nodePods, 10, item("p", "used", 5))
+	b.sync(node, named("secrets", "used"), 10, item("used", "hunter2", 5))
+	b.sync(node, named("secrets", "unused"), 10, item("unused", "x", 5))
+	b.sync(node, things, 10)
+	read, err := b.Acquire(t.Context(), node, things)
+	check(t, err)
+	token := TokenRequest{Namespace: "ns", ServiceAccount: "sa", PodUID: "p"}
+	b.KeepToken(token, []byte(`{"status":{"token":"hunter2"}}`))
+	b.SetIdentity("hunter2", pod.Owner)
+
+	b.LinkChanged(transport.ErrOffline)
+	b.sweep(30 * 24 * time.Hour)
+	b.LinkChanged(nil)
+	b.sweep(5 * time.Minute)
+	b.expectCollections("pods spec.nodeName=n", "secrets metadata.name=unused", "secrets metadata.name=used", "things ")
+
+	b.sweep(24 * time.Hour)
+	b.expectCollections("pods spec.nodeName=n", "secrets metadata.name=used", "things ")
+	if _, _, known := b.Identity("hunter2"); b.KeptToken(token) == nil || !known {
+		t.Error("a running pod lost its token")
+	}
+
+	read.Release()
+	change(pods, deletion("p"))
+	b.sweep(time.Hour)
+	b.expectCollections("pods spec.nodeName=n")
+	check(t, b.file.Close())
+	if data, err := os.ReadFile(b.path); err != nil || bytes.Contains(data, []byte("hunter2")) {
+		t.Errorf("the Secret or the token is still in the file (%v)", err)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	b := newBench(t)
+	c := b.sync(pod, things, 10, item("a", "x", 5))
+	sink{c}.Failed(apierrors.NewServiceUnavailable("the API server is down"))
+	b.expectList(c, 0, "10: a@5")
+
+	// An expired token keeps the copy for the next one, but does not read it.
+	b.SetIdentity(pod.Token, pod.Owner)
+	sink{c}.Failed(apierrors.NewUnauthorized(""))
+	if _, _, known := b.Identity(pod.Token); known {
+		t.Error("a refused token is still known")
+	}
+	if _, _, _, err := c.Events(10); !apierrors.IsUnauthorized(err) {
+		t.Errorf("a watcher got %v", err)
+	}
+	b.expectList(b.sync(Caller{pod.Owner, "newer"}, things, 10), 0, "10: a@5")
+
+	sink{c}.Failed(apierrors.NewForbidden(things.Resource.GroupResource(), "", errors.New("revoked")))
+	if _, _, _, err := c.Events(10); !apierrors.IsForbidden(err) {
+		t.Errorf("a watcher got %v, and must not see deletions", err)
+	}
+	b.restart().expectCollections()
+}
+
+func TestKeptReadsAreCheckedAgain(t *testing.T) {
+	b := newBench(t)
+	read := Read{Path: "/secret", Resource: core("secrets"), Key: key("s")}
+	b.Keep(pod, read, transport.Response{Code: http.StatusOK, Body: []byte("{}")})
+	b.Keep(pod, read, transport.Response{Code: http.StatusServiceUnavailable})
+	if due := b.sweep(recheckConfidential); due[readKey{pod.Owner, read}] != pod.Token {
+		t.Errorf("due are %v", due)
+	}
+	if _, ok := b.Kept(node.Owner, read); ok {
+		t.Error("another owner got the read")
+	}
+	if _, ok := b.Kept(pod.Owner, read); !ok {
+		t.Error("an outage removed the read")
+	}
+	b.Keep(pod, read, transport.Response{Code: http.StatusForbidden})
+	if _, ok := b.restart().Kept(pod.Owner, read); ok {
+		t.Error("a forbidden read was kept")
+	}
+}

@@ -1,0 +1,221 @@
+package deploy
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// mount lays out the pod's volumes below root, as kubelet would.
+func (s site) mount(t *testing.T, pod corev1.PodSpec, root string) {
+	t.Helper()
+	volumes := map[string]corev1.Volume{}
+	for _, volume := range pod.Volumes {
+		volumes[volume.Name] = volume
+	}
+	for _, mount := range pod.Containers[0].VolumeMounts {
+		if mount.SubPath != "" {
+			t.Errorf("the mount %s has a subPath, so it would never be updated", mount.Name)
+		}
+		files := map[string][]byte{}
+		if volume := volumes[mount.Name]; volume.Secret != nil {
+			files = s.secret(t, volume.Secret.SecretName)
+		} else {
+			data := rig.Must(s.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{}))(t).Data
+			for _, item := range volume.ConfigMap.Items {
+				files[item.Path] = []byte(data[item.Key])
+			}
+			for key, value := range data {
+				if volume.ConfigMap.Items == nil {
+					files[key] = []byte(value)
+				}
+			}
+		}
+		rig.Check(t, os.MkdirAll(filepath.Join(root, mount.MountPath), 0o700))
+		for file, content := range files {
+			rig.Check(t, rig.WriteFile(filepath.Join(root, mount.MountPath, file), content))
+		}
+	}
+}
+
+// runPod runs the proxy with the pod's files, flags and account. Only the
+// addresses differ, which must be on loopback here.
+func (s site) runPod(t *testing.T) *rig.Proxy {
+	t.Helper()
+	root, pod := t.TempDir(), s.deployment(t).Spec.Template.Spec
+	s.mount(t, pod, root)
+	args := pod.Containers[0].Args
+	path := filepath.Join(root, strings.TrimPrefix(args[1], "--config="))
+
+	var config map[string]any
+	rig.Check(t, yaml.Unmarshal([]byte(read(t, path)), &config))
+	for _, key := range []string{"listen", "admin", "peers"} {
+		delete(config, key)
+	}
+	// The rig keeps the config in a folder of its own.
+	files := config["tls"].(map[string]any)
+	for key, file := range files {
+		files[key] = filepath.Join(filepath.Dir(path), file.(string))
+	}
+	token := rig.Must(s.ServiceAccountToken(t.Context(), namespace, pod.ServiceAccountName))(t)
+	return s.NewProxy(t, rig.ProxyOptions{
+		Config: string(rig.Must(yaml.Marshal(config))(t)), Flags: args[2:], Kubeconfig: rig.Must(s.WithToken(token))(t).Kubeconfig,
+	})
+}
+
+// expect waits until the output of a kubectl command holds some text.
+func expect(t *testing.T, c *rig.Clients, command, want string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		out, err := c.Kubectl(t.Context(), strings.Fields(command)...)
+		if err == nil && !strings.Contains(out, want) {
+			return fmt.Errorf("kubectl %s: no %q in\n%s", command, want, out)
+		}
+		return err
+	})
+}
+
+func TestEveryFeatureWorksWithTheChartsRights(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	policy, audit, ca := filepath.Join(dir, "policy.yaml"), filepath.Join(dir, "audit.log"), filepath.Join(dir, "ca.crt")
+	rig.Check(t, rig.WriteFile(policy, fmt.Appendf(nil, "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [%q]}]", account)))
+	s := newSite(t, rig.ClusterOptions{
+		APIServerFlags:         []string{"--audit-policy-file=" + policy, "--audit-log-path=" + audit},
+		ControllerManager:      true,
+		ControllerManagerFlags: []string{"--controllers=csrapproving,csrsigning", "--cluster-signing-duration=20s"},
+	})
+	s.install(t, "-f", everything)
+	s.await(t, true, right{account, "update", "coordination.k8s.io", "leases", name}, right{account, "impersonate", "", "users", ""})
+	rig.Must(s.Kubectl(ctx, "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"))(t)
+	rig.Check(t, rig.WriteFile(ca, s.secret(t, name+"-tls")["ca.crt"]))
+
+	rig.Check(t, s.CreateNode(ctx, "edge-1", map[string]string{rig.GroupLabel: "north"}))
+	rig.Check(t, s.CreateNode(ctx, "edge-2", map[string]string{rig.GroupLabel: "south"}))
+	rig.Check(t, s.Apply(ctx, read(t, "testdata/workload.yaml")))
+	rig.Check(t, s.ApplyObjects(ctx, rig.ScopedService("default", "web"),
+		rig.EndpointSlice("default", "web", "web", rig.Endpoint("10.0.0.1", "edge-1"), rig.Endpoint("10.0.0.2", "edge-2")),
+		&corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "bootstrap-token-abcdef"},
+			Type:       corev1.SecretTypeBootstrapToken,
+			StringData: map[string]string{
+				"token-id": "abcdef", "token-secret": "0123456789abcdef",
+				"usage-bootstrap-authentication": "true", "auth-extra-groups": "system:bootstrappers:edge",
+			},
+		}))
+
+	proxy := s.runPod(t)
+	agent := proxy.NewAgent(t, rig.AgentOptions{Node: "edge-1", CAFile: ca})
+	// Started now, so that its certificate ages while the rest runs.
+	enrolled := proxy.NewAgent(t, rig.AgentOptions{Node: "edge-2", CAFile: ca, BootstrapToken: "abcdef.0123456789abcdef"})
+
+	// as returns the clients of a pod on the node, whose account has a ClusterRole.
+	as := func(t *testing.T, serviceAccount, role string) *rig.Clients {
+		rig.Check(t, s.Bind(ctx, role, rig.User("system:serviceaccount:default:"+serviceAccount)))
+		return rig.Must(agent.WithToken(rig.Must(s.ServiceAccountToken(ctx, "default", serviceAccount))(t)))(t)
+	}
+	subscribe := func(t *testing.T, c *rig.Clients, namespace string, selectors map[string]string) {
+		for resource, fields := range selectors {
+			gvr, _ := schema.ParseResourceArg(resource)
+			rig.Eventually(t, func() error {
+				_, err := c.Dynamic.Resource(*gvr).Namespace(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields})
+				return err
+			})
+		}
+	}
+
+	t.Run("subscriptions", func(t *testing.T) {
+		subscribe(t, agent.Clients, "", map[string]string{
+			"nodes.v1.": "metadata.name=edge-1", "pods.v1.": "spec.nodeName=edge-1", "services.v1.": "spec.clusterIP!=None",
+			"runtimeclasses.v1.node.k8s.io": "", "csidrivers.v1.storage.k8s.io": "",
+			"resourceslices.v1.resource.k8s.io": "spec.nodeName=edge-1", "certificatesigningrequests.v1.certificates.k8s.io": "",
+		})
+		subscribe(t, agent.Clients, "default", map[string]string{"secrets.v1.": "metadata.name=used", "configmaps.v1.": "metadata.name=kube-root-ca.crt"})
+		subscribe(t, as(t, "kube-proxy", "system:node-proxier"), "", map[string]string{
+			"nodes.v1.": "", "endpointslices.v1.discovery.k8s.io": "", "servicecidrs.v1.networking.k8s.io": "",
+		})
+		subscribe(t, as(t, "viewer", "system:aggregate-to-view"), "", map[string]string{
+			"namespaces.v1.": "", "endpoints.v1.": "", "pods.v1.": "", "ingresses.v1.networking.k8s.io": "",
+		})
+	})
+
+	t.Run("filters", func(t *testing.T) {
+		const pods = "get pods --field-selector spec.nodeName=edge-1 -o "
+		rig.Check(t, agent.AwaitAddresses(ctx, "default", "web", "10.0.0.1"))
+		rig.Check(t, agent.AwaitAddresses(ctx, "default", "kubernetes", "169.254.20.1"))
+		expect(t, agent.Clients, pods+"yaml", "KRUISE_CONTAINER_BARRIER")
+		expect(t, agent.Clients, pods+"yaml", "value: reader-id")
+		expect(t, agent.Clients, pods+"jsonpath=<{.items[?(@.metadata.name=='job')].metadata.managedFields}> --show-managed-fields", "<>")
+		expect(t, as(t, "viewer", "system:aggregate-to-view"), "get limitranges -o jsonpath=<{.items[*].metadata.name}>", "<public>")
+		expect(t, s.Clients, "get events --field-selector involvedObject.name=muddled", "Warning")
+
+		rig.Must(agent.Client.CoreV1().Pods("default").Patch(ctx, "job", types.MergePatchType, []byte(`{"status": {"phase": "Running", "containerStatuses": [
+			{"name": "main", "state": {"terminated": {"exitCode": 0}}}, {"name": "sidecar", "state": {"running": {}}}]}}`), metav1.PatchOptions{}, "status"))(t)
+		expect(t, agent.Clients, pods+"yaml", "phase: Succeeded")
+	})
+
+	t.Run("writes", func(t *testing.T) {
+		rig.Must(agent.Kubectl(ctx, "label", "node", "edge-1", "example.com/rack=7"))(t)
+		if _, err := agent.Kubectl(ctx, "label", "--overwrite", "node", "edge-1", rig.GroupLabel+"=south"); !strings.Contains(fmt.Sprint(err), "only an administrator") {
+			t.Errorf("a node that changes its group got %v", err)
+		}
+		// A node may not read an Event, so the proxy must do that to check the update.
+		event := rig.Must(s.Client.CoreV1().Events("default").Get(ctx, "started", metav1.GetOptions{}))(t)
+		event.Count, event.ManagedFields = 2, nil
+		rig.Must(agent.Client.CoreV1().Events("default").Update(ctx, event, metav1.UpdateOptions{}))(t)
+
+		pod := rig.Must(s.Client.CoreV1().Pods("default").Get(ctx, "report", metav1.GetOptions{}))(t)
+		rig.Must(agent.Client.CoreV1().ServiceAccounts("default").CreateToken(ctx, "default", &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{
+			Audiences:      []string{"api://AzureADTokenExchange"},
+			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
+		}}, metav1.CreateOptions{}))(t)
+	})
+
+	t.Run("controllers", func(t *testing.T) {
+		expect(t, s.Clients, "get secrets -o jsonpath=<{.items[*].metadata.name}>", "<used>")
+		// The column comes from the CRD.
+		expect(t, agent.Clients, "get azureassignedidentities", "edge-1")
+		rig.Must(s.Kubectl(ctx, "patch", "azureidentity", "reader", "--type=merge", "-p", `{"spec": {"clientID": "new-id"}}`))(t)
+		expect(t, agent.Clients, "get azureassignedidentities -o yaml", "new-id")
+		rig.Must(s.Kubectl(ctx, "delete", "azureidentitybinding", "reader"))(t)
+		expect(t, s.Clients, "get azureassignedidentities -o jsonpath=<{.items[*].metadata.name}>", "<>")
+	})
+
+	t.Run("enrolment and renewal", func(t *testing.T) {
+		rig.Check(t, enrolled.AwaitAddresses(ctx, "default", "web", "10.0.0.2"))
+		expect(t, s.Clients, "get csr -o jsonpath={.items[?(@.status.certificate)].spec.username}", "system:node:edge-2")
+	})
+
+	rig.Check(t, proxy.Stop(ctx))
+	own := 0
+	for line := range strings.Lines(read(t, audit)) {
+		var event struct {
+			Verb, RequestURI string
+			ImpersonatedUser *struct{}
+			Annotations      map[string]string
+		}
+		if !strings.HasSuffix(line, "\n") {
+			continue // it is still being written
+		}
+		if rig.Check(t, json.Unmarshal([]byte(line), &event)); event.ImpersonatedUser != nil {
+			continue
+		}
+		if own++; event.Annotations["authorization.k8s.io/decision"] == "forbid" {
+			t.Errorf("the proxy was refused: %s %s", event.Verb, event.RequestURI)
+		}
+	}
+	if own == 0 {
+		t.Error("the audit log has no request of the chart's account")
+	}
+}

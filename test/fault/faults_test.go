@@ -1,0 +1,161 @@
+package fault
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"edgeproxy.io/edgeproxy/test/fault/check"
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+var (
+	duration = flag.Duration("duration", time.Minute, "how long TestFaults keeps starting rounds; it also goes on until every kind of fault has occurred")
+	seed     = flag.Uint64("seed", 0, "the seed of the faults and the churn (default: a new one)")
+)
+
+const (
+	faultsPerRound = 12
+	// A round's faults begin within faultWindow, and so overlap.
+	faultWindow = 18 * time.Second
+)
+
+// TestFaults runs rounds of overlapping faults under constant churn. Each round
+// ends at a quiet point, where its history goes to the checkers.
+func TestFaults(t *testing.T) {
+	for *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	t.Logf("seed %d", *seed)
+	random := rand.New(rand.NewPCG(*seed, 0))
+	f := newFleet(t, 3)
+	counts, began := tally{faults: map[string]int{}, checked: map[string]int{}}, time.Now()
+	defer func() {
+		t.Logf("in %v:\n%v", time.Since(began).Round(time.Second), counts)
+		if t.Failed() {
+			t.Logf("repeat with: go test ./test/fault -v -count 1 -run TestFaults -timeout 40m -args -duration=%v -seed=%d", *duration, *seed)
+		}
+	}()
+
+	var deck []faultKind
+	for round := 1; time.Since(began) < *duration || len(counts.missing()) > 0; round++ {
+		if time.Since(began) > *duration+5*rig.Patience {
+			t.Fatalf("some faults never found their moment: %d kinds are missing", len(counts.missing()))
+		}
+		if len(deck) < faultsPerRound {
+			deck = append(deck, shuffledDeck(random)...)
+		}
+		hand := deck[:faultsPerRound]
+		if deck = deck[faultsPerRound:]; round > 2 && time.Since(began) >= *duration {
+			hand = counts.missing()
+		}
+		h := f.round(t, fork(random), hand)
+		violations := f.verify(t, h)
+		counts.add(h, violations)
+		t.Logf("round %d ended at %v: %d faults, %d violations", round, f.now().Round(time.Second), len(h.Faults), violations)
+		if len(check.Convergence(h)) > 0 {
+			t.Fatal("the next round would have no quiet point to start from")
+		}
+	}
+	for _, what := range []string{acknowledged, firstSyncs, string(check.Deleted), string(check.Forbidden)} {
+		if counts.checked[what] == 0 {
+			t.Errorf("the histories hold no %s, so they prove too little", what)
+		}
+	}
+}
+
+func shuffledDeck(random *rand.Rand) (deck []faultKind) {
+	for _, kind := range faultKinds() {
+		deck = append(deck, slices.Repeat([]faultKind{kind}, kind.copies)...)
+	}
+	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	return deck
+}
+
+func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.History {
+	t.Helper()
+	ctx, before := t.Context(), f.currentFacts()
+	stopChurn := f.churn(ctx, fork(random))
+	var faults errgroup.Group
+	for _, kind := range hand {
+		in := f.plan(kind, random, faultWindow)
+		faults.Go(func() error { return in.run(ctx) })
+	}
+	err := faults.Wait()
+	pause(ctx, 2*time.Second) // the recovery, too, happens under churn
+	rig.Check(t, stopChurn())
+	rig.Check(t, err)
+	for key, state := range before {
+		if key.Resource == check.Access && !state.Exists {
+			rig.Check(t, f.setAccess(ctx, key.Name, true))
+		}
+	}
+	return f.settle(t)
+}
+
+// tally counts what a run did and checked.
+type tally struct{ faults, checked map[string]int }
+
+const (
+	acknowledged = "writes acknowledged through agents"
+	firstSyncs   = "first syncs by probes"
+)
+
+func (c tally) add(h *check.History, violations int) {
+	for _, fault := range h.Faults {
+		c.faults[fault.Kind]++
+	}
+	c.checked["quiet points"]++
+	c.checked["violations"] += violations
+	for _, w := range h.Writes {
+		switch {
+		case !w.Acknowledged:
+			c.checked["writes refused or of unknown outcome"]++
+		case w.Via != "":
+			if c.checked[acknowledged]++; !h.Journal[w.State.Counter] {
+				c.checked["of those, missing after a restore"]++
+			}
+		default:
+			c.checked["writes to "+string(w.Key.Resource)]++
+		}
+	}
+	carried := 0 // each observer that stays begins with what it held
+	for _, observer := range h.Observers {
+		if !observer.Passing {
+			carried++
+		}
+	}
+	c.checked["views compared at quiet points"] += carried
+	for _, s := range h.Sightings[carried:] {
+		c.checked[string(s.Event)]++
+		c.checked["objects received"] += len(s.Objects)
+		if s.Event == check.Listed && strings.Contains(s.Observer, "/probe-") {
+			c.checked[firstSyncs]++
+		}
+	}
+}
+
+func (c tally) missing() []faultKind {
+	return slices.DeleteFunc(faultKinds(), func(kind faultKind) bool { return c.faults[kind.name] > 0 })
+}
+
+func (c tally) String() string {
+	var out strings.Builder
+	total := 0
+	for _, kind := range faultKinds() {
+		total += c.faults[kind.name]
+		fmt.Fprintf(&out, "%8d %s\n", c.faults[kind.name], kind.name)
+	}
+	fmt.Fprintf(&out, "%8d faults in all\n\n", total)
+	for _, what := range slices.Sorted(maps.Keys(c.checked)) {
+		fmt.Fprintf(&out, "%8d %s\n", c.checked[what], what)
+	}
+	return out.String()
+}

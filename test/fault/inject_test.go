@@ -1,0 +1,249 @@
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"edgeproxy.io/edgeproxy/test/fault/check"
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// errMissed means that a fault found no write to interrupt or no right to revoke.
+// It is not counted.
+var errMissed = errors.New("the fault did nothing")
+
+// faultKind is one way to do harm.
+type faultKind struct {
+	name string
+	// copies is how often it is in each deck. Those that take long come once.
+	copies int
+	// inject does the harm, undoes it and names its target.
+	inject func(*injection, context.Context) (target string, err error)
+}
+
+func faultKinds() []faultKind {
+	return []faultKind{
+		{"proxy killed", 2, (*injection).killProxy},
+		{"proxy killed in a forwarded write", 2, (*injection).killProxyInWrite},
+		{"agent killed", 2, (*injection).killAgent},
+		{"agent killed in a disk write", 2, (*injection).killAgentInWrite},
+		{"API server restarted", 1, (*injection).restartAPIServer},
+		{"etcd compacted", 1, (*injection).compact},
+		{"etcd restored", 1, (*injection).restore},
+		{"replica lagging", 2, (*injection).lag},
+		{"link cut", 2, (*injection).cutLink},
+		{"link half-open", 1, (*injection).halfOpenLink},
+		{"link stalled", 2, (*injection).stallLink},
+		{"link slow", 2, (*injection).slowLink},
+		{"two agents with one identity", 2, (*injection).twin},
+		{"access revoked", 2, (*injection).revoke},
+	}
+}
+
+// injection is one fault with all that the seed decided about it.
+type injection struct {
+	*fleet
+	faultKind
+	delay, hold time.Duration
+	edge        *edge
+	replica     *replica
+	// from is when it began, which is later than planned if it had to wait its turn.
+	from time.Duration
+}
+
+func (f *fleet) plan(kind faultKind, random *rand.Rand, window time.Duration) *injection {
+	return &injection{
+		fleet: f, faultKind: kind, edge: pick(random, f.edges...), replica: pick(random, f.replicas...),
+		delay: time.Duration(random.Int64N(int64(window))), hold: time.Second + time.Duration(random.Int64N(int64(3*time.Second))),
+	}
+}
+
+func (in *injection) run(ctx context.Context) error {
+	pause(ctx, in.delay)
+	in.from = in.now()
+	target, err := in.inject(in, ctx)
+	if errors.Is(err, errMissed) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", in.name, target, err)
+	}
+	in.with(func(h *check.History) {
+		h.Faults = append(h.Faults, check.Fault{Span: check.Span{From: in.from, To: in.now()}, Kind: in.name, Target: target})
+	})
+	return nil
+}
+
+func (in *injection) take(turn *sync.Mutex) (release func()) {
+	turn.Lock()
+	in.from = in.now()
+	return turn.Unlock
+}
+
+func (in *injection) killProxy(ctx context.Context) (string, error) {
+	defer in.take(&in.replica.turn)()
+	return in.crashReplica(ctx)
+}
+
+func (in *injection) killProxyInWrite(ctx context.Context) (string, error) {
+	defer in.take(&in.replica.turn)()
+	if in.replica.witness.Ready(ctx) != nil {
+		return "", errMissed
+	}
+	sent, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		in.appendThrough(ctx, in.replica.witness, sync.OnceFunc(func() { close(sent) }))
+	}()
+	defer func() { <-done }()
+	select {
+	case <-sent:
+		pause(ctx, in.hold/1000) // some writes reach the API server, and some do not
+	case <-done:
+	}
+	select {
+	case <-done:
+		return "", errMissed
+	default:
+		return in.crashReplica(ctx)
+	}
+}
+
+func (in *injection) crashReplica(ctx context.Context) (string, error) {
+	in.replica.Kill()
+	pause(ctx, in.hold)
+	return "of " + in.replica.witness.Node, in.replica.Restart(ctx)
+}
+
+func (in *injection) killAgent(ctx context.Context) (string, error) {
+	defer in.take(&in.edge.processTurn)()
+	return in.crashAgent(ctx)
+}
+
+// killAgentInWrite strikes as soon as a commit has touched the store's file.
+func (in *injection) killAgentInWrite(ctx context.Context) (string, error) {
+	defer in.take(&in.edge.processTurn)()
+	path := filepath.Join(in.edge.DataDir, "store.db")
+	before, err := os.Stat(path)
+	if err != nil {
+		return in.edge.Node, err
+	}
+	for in.now() < in.from+requestTimeout && pause(ctx, 200*time.Microsecond) {
+		if now, err := os.Stat(path); err == nil && !now.ModTime().Equal(before.ModTime()) {
+			return in.crashAgent(ctx)
+		}
+	}
+	return "", errMissed
+}
+
+func (in *injection) crashAgent(ctx context.Context) (string, error) {
+	in.from = in.now()
+	in.edge.Kill()
+	pause(ctx, in.hold)
+	return in.edge.Node, in.edge.Restart(ctx)
+}
+
+func (in *injection) restartAPIServer(ctx context.Context) (string, error) {
+	defer in.take(&in.clusterTurn)()
+	return "", in.cluster.RestartAPIServer(ctx)
+}
+
+// compact also restarts the API server, whose watch cache would bridge the gap.
+func (in *injection) compact(ctx context.Context) (string, error) {
+	defer in.take(&in.clusterTurn)()
+	return "", errors.Join(in.cluster.Compact(ctx), in.cluster.RestartAPIServer(ctx))
+}
+
+func (in *injection) restore(ctx context.Context) (string, error) {
+	defer in.take(&in.clusterTurn)()
+	snapshot, err := in.cluster.Snapshot(ctx)
+	if err != nil {
+		return "", err
+	}
+	pause(ctx, in.hold)
+	err = in.cluster.Restore(ctx, snapshot)
+	in.with(func(h *check.History) { h.Restores = append(h.Restores, check.Span{From: in.from, To: in.now()}) })
+	return "", errors.Join(err, os.RemoveAll(snapshot))
+}
+
+// lag lets a node get ahead on one replica, and then drives it to the other.
+func (in *injection) lag(ctx context.Context) (string, error) {
+	defer in.take(&in.lagTurn)()
+	defer in.take(&in.edge.linkTurn)()
+	behind, ahead := in.edge.links[laggard], in.edge.links[1-laggard]
+	in.relay.holding.Store(true)
+	defer in.relay.holding.Store(false)
+	behind.Cut()
+	pause(ctx, in.hold+time.Second)
+	behind.Restore()
+	ahead.Cut()
+	defer ahead.Restore()
+	pause(ctx, 3*time.Second)
+	return "for " + in.edge.Node, nil
+}
+
+// onLinks harms both links of a node for a while.
+func (in *injection) onLinks(ctx context.Context, harm, mend func(*rig.Link)) (string, error) {
+	defer in.take(&in.edge.linkTurn)()
+	for _, link := range in.edge.links {
+		harm(link)
+		defer mend(link)
+	}
+	pause(ctx, in.hold)
+	return in.edge.Node, nil
+}
+
+func (in *injection) cutLink(ctx context.Context) (string, error) {
+	return in.onLinks(ctx, (*rig.Link).Cut, (*rig.Link).Restore)
+}
+
+func (in *injection) stallLink(ctx context.Context) (string, error) {
+	return in.onLinks(ctx, (*rig.Link).Stall, (*rig.Link).Restore)
+}
+
+// halfOpenLink leaves it to the agent to notice.
+func (in *injection) halfOpenLink(ctx context.Context) (string, error) {
+	return in.onLinks(ctx, (*rig.Link).HalfOpen, func(*rig.Link) {})
+}
+
+func slowShape() rig.Shape { return rig.Shape{BitsPerSecond: 64_000, Delay: 300 * time.Millisecond} }
+
+func (in *injection) slowLink(ctx context.Context) (string, error) {
+	in.hold *= 2
+	return in.onLinks(ctx, func(l *rig.Link) { l.SetShape(slowShape()) }, func(l *rig.Link) { l.SetShape(rig.Shape{}) })
+}
+
+// twin starts a second agent with a node's certificate, and keeps the first on
+// the same replica, where the two displace each other.
+func (in *injection) twin(ctx context.Context) (string, error) {
+	defer in.take(&in.edge.linkTurn)()
+	in.edge.links[1].Cut()
+	defer in.edge.links[1].Restore()
+	twin, err := in.replicas[0].StartAgent(ctx, rig.AgentOptions{Node: in.edge.Node, Cert: in.edge.Cert, NoWait: true})
+	if err != nil {
+		return in.edge.Node, err
+	}
+	defer twin.Kill()
+	if err := twin.AwaitListening(ctx); err != nil {
+		return in.edge.Node, err
+	}
+	defer in.observe(ctx, fmt.Sprintf("twin-%d-of-%s", in.from.Milliseconds(), in.edge.Node), twin, true)()
+	pause(ctx, 2*in.hold)
+	return in.edge.Node, nil
+}
+
+// revoke lasts beyond the next quiet point, where the node must have been told,
+// and through the round after it, in which no Secret may reach the node.
+func (in *injection) revoke(ctx context.Context) (string, error) {
+	defer in.take(&in.edge.processTurn)()
+	if !in.currentFacts()[check.Key{Resource: check.Access, Name: in.edge.Node}].Exists {
+		return "", errMissed
+	}
+	return in.edge.Node, in.setAccess(ctx, in.edge.Node, false)
+}

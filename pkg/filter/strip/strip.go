@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/internal/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -34,7 +35,7 @@ type strip struct {
 }
 
 func build(o options) (filter.Filter, error) {
-	resources, err := parseResources(o.Resources)
+	resources, err := resourcename.ParseList(o.Resources)
 	if err != nil {
 		return nil, err
 	}
@@ -64,20 +65,6 @@ func build(o options) (filter.Filter, error) {
 	return &strip{resources: resources, fields: compile(paths)}, nil
 }
 
-func parseResources(names []string) ([]schema.GroupResource, error) {
-	if len(names) == 0 {
-		return nil, errors.New("resources is empty; list some, or leave the key out to strip every resource")
-	}
-	resources := make([]schema.GroupResource, len(names))
-	for i, name := range names {
-		if name != filter.AnyResource && len(validation.IsDNS1123Subdomain(name)) > 0 {
-			return nil, fmt.Errorf("resources[%d] is %q; use plural[.group] in lower case, such as pods or deployments.apps, or * for all", i, name)
-		}
-		resources[i] = schema.ParseGroupResource(name)
-	}
-	return resources, nil
-}
-
 func checkRemovable(path []string, includesPods bool) error {
 	for _, needed := range []string{
 		"apiVersion", "kind", "metadata.name", "metadata.namespace", "metadata.uid", "metadata.resourceVersion", "metadata.deletionTimestamp",
@@ -89,7 +76,22 @@ func checkRemovable(path []string, includesPods bool) error {
 	if includesPods && covers(path, []string{"spec", "nodeName"}) {
 		return errors.New("that would remove a pod's spec.nodeName, by which kubelet finds its pods; name something narrower, or list resources without pods")
 	}
+	for _, list := range []string{"containers", "initContainers", "ephemeralContainers"} {
+		if includesPods && reaches(path, []string{"spec", list}) {
+			return fmt.Errorf("that would change or remove a pod's spec.%s, and so what the node runs; list resources without pods, or use a cel filter", list)
+		}
+	}
 	return nil
+}
+
+// reaches reports whether removing path can remove a list or anything in its items.
+func reaches(path, list []string) bool {
+	if len(path) <= len(list) {
+		return covers(path, list)
+	}
+	item := path[len(list)]
+	_, err := strconv.Atoi(item)
+	return covers(path[:len(list)], list) && (item == wildcard || err == nil)
 }
 
 func (s *strip) Spec() filter.Spec { return filter.Spec{Resources: s.resources, Restorable: true} }

@@ -32,13 +32,13 @@ func TestStrip(t *testing.T) {
 		{"keepManagedFields", "keepManagedFields: true", widget(bookkeeping, ""), widget(managed, "")},
 		{"keepLastApplied", "keepLastApplied: true", widget(bookkeeping, ""), widget(`annotations: {`+lastApplied+`}`, "")},
 		{"a listed resource", "resources: [pods, widgets.example.com]", widget(bookkeeping, ""), widget("", "")},
-		{"another resource", "resources: [pods, widgets]", widget(bookkeeping, ""), widget(bookkeeping, "")},
+		{"another resource", "resources: [pods, widgets.example.org]", widget(bookkeeping, ""), widget(bookkeeping, "")},
 
 		{"fields", "fields: [/spec/a, /spec/b/c]", widget("", "a: null, b: {c: 1, d: 2}"), widget("", "b: {d: 2}")},
 		{"escapes", "fields: [/spec/a~1b, /spec/~01]", widget("", `a/b: 1, "~1": 2, /: 3`), widget("", "/: 3")},
 		{"every item", "fields: [/spec/l/*/a]", widget("", "l: [{a: 1, b: 2}, {b: 3}, 4, null]"), widget("", "l: [{b: 2}, {b: 3}, 4, null]")},
 		{"every value", "fields: [/spec/*/a]", widget("", "m: {a: 1}, o: {a: 2, b: 3}"), widget("", "m: {}, o: {b: 3}")},
-		{"a last wildcard empties", "fields: [/spec/*/*]", widget("", "l: [1], m: {a: 1}, s: 1"), widget("", "l: [], m: {}, s: 1")},
+		{"a last wildcard empties", "{fields: [/spec/*/*], resources: [widgets.example.com]}", widget("", "l: [1], m: {a: 1}, s: 1"), widget("", "l: [], m: {}, s: 1")},
 		{"indexes refer to the original", "fields: [/spec/l/0, /spec/l/1, /spec/l/9]", widget("", "l: [a, b, c]"), widget("", "l: [c]")},
 		{"a wildcard beside a key", "fields: [/spec/*/a, /spec/m/b]", widget("", "m: {a: 1, b: 2}, o: {a: 1, b: 2}"), widget("", "m: {}, o: {b: 2}")},
 		{"a field and its parent", "fields: [/spec/m/a, /spec/m]", widget("", "m: {a: 1, b: 2}"), widget("", "")},
@@ -78,19 +78,30 @@ func TestBadOptions(t *testing.T) {
 		"fields: [status.images]":                          "starts with a slash",
 		"fields: [/status/]":                               "empty segment",
 		"fields: [/a~b]":                                   "stray ~",
-		"resources: []":                                    "resources is empty",
-		"resources: [Pod]":                                 "plural[.group]",
+		"resources: []":                                    "name at least one",
+		"resources: [deployments]":                         `write "deployments.apps"`,
+		"resources: [widgets]":                             "not a resource of the core group",
+		"fields: [/spec/containers]":                       "spec.containers",
+		"fields: [/spec/containers/1]":                     "spec.containers",
+		"fields: [/spec/containers/*/image]":               "spec.containers",
+		"fields: [/spec/containers/0/env/*]":               "spec.containers",
+		"fields: [/*/*/*/name]":                            "spec.containers",
+		"fields: [/spec/initContainers/*]":                 "spec.initContainers",
+		"fields: [/spec/ephemeralContainers/*/image]":      "spec.ephemeralContainers",
+		"resources: [Pod]":                                 `write "pods"`,
 		"resources: [apps/deployments]":                    "plural[.group]",
 		"{keepManagedFields: true, keepLastApplied: true}": "nothing to strip",
 	} {
 		filtertest.Refuses(t, strip.Type(), options, words)
 	}
 	filtertest.Build(t, strip.Type(), "{fields: [/spec, /metadata/labels/*], resources: [deployments.apps]}")
+	filtertest.Build(t, strip.Type(), "{fields: [/spec/containers/*/image], resources: [widgets.example.com]}")
+	filtertest.Build(t, strip.Type(), "fields: [/spec/*/a, /spec/template/spec/containers, /status/containerStatuses/*/image]")
 }
 
 func TestGarbageIsStrippedInOnePass(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		rig := newRig(t, "fields: [/spec/*/*/a, /spec/m/b]")
+		rig := newRig(t, "{fields: [/spec/*/*/a, /spec/m/b], resources: [widgets.example.com]}")
 		out := rig.Watch("n1", filtertest.Mangle(t, filtertest.Object(t, widget(bookkeeping, "l: [{a: 1}, {b: 2}], m: {k: {a: 1}, b: 2}"))))
 		if out.Object == nil || !rig.Watch("n1", out.Object).Unchanged {
 			t.Errorf("got %v", out.Object)

@@ -18,7 +18,8 @@ const maxVisits = 100_000
 // any case and given twice, and could name no line.
 type decoder struct {
 	problems
-	visits int
+	identityFilters []identityFilter
+	visits          int
 }
 
 // member is one entry of a mapping.

@@ -51,11 +51,15 @@ func Parse(path string, content []byte, registry *filter.Registry) (*Config, err
 			d.addf(key, "missing; %s", header)
 		}
 	}
-	if d.fill(members, "", []string{"filters"}, c) {
+	filled := d.fill(members, "", []string{"filters"}, c)
+	if filled {
 		c.check(&d.problems)
 	}
 	if filters := find(members, "filters"); filters != nil {
 		c.Steps = d.steps(filters, registry)
+	}
+	if filled {
+		d.checkIdentityScope(c.Controllers.IdentitySync)
 	}
 	if err := d.err(); err != nil {
 		return nil, err

@@ -65,6 +65,7 @@ func (d *decoder) step(n *yaml.Node, path string, registry *filter.Registry) (fi
 		if !d.fill(members, path, nil, &keys, options) {
 			return reported
 		}
+		d.noteIdentityFilter(filterType, path, options)
 		return nil
 	})
 	step := filter.Step{Name: cmp.Or(keys.Name, filterType.Name()), Filter: built, OnError: keys.OnError}

@@ -61,7 +61,9 @@ func NewCommand(extra ...filter.Type) *cobra.Command {
 	})
 	root.AddCommand(
 		newAgentCommand(env),
+		newExplainCommand(),
 		newGCCommand(env),
+		newNodesCommand(),
 		newRenderCommand(env),
 		newServeCommand(env),
 		newValidateCommand(env),

@@ -1,0 +1,111 @@
+package app
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/textfile"
+)
+
+func newNodesCommand() *cobra.Command {
+	var admin adminFlags
+	var output, sortBy string
+	cmd := &cobra.Command{
+		Use:   "nodes [--admin URL] [-o json|wide] [--sort-by COLUMN]",
+		Short: "List the nodes, with their traffic and lag",
+		Long: `List the nodes that are connected to any replica of a running proxy, or were
+lately. A replica that does not answer is named on standard error.`,
+		Example: `  edgeproxy nodes --sort-by sent
+  edgeproxy nodes --admin http://127.0.0.1:10444 -o json`,
+		Args:                  noArguments,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if output != "" && output != "json" && output != "wide" {
+				return fmt.Errorf("-o is %q; use json or wide", output)
+			}
+			order, err := fleet.Order(sortBy, time.Now())
+			if err != nil {
+				return fmt.Errorf("--sort-by: %w", err)
+			}
+			client, err := admin.client(cmd)
+			if err != nil {
+				return err
+			}
+			list, err := client.Nodes(cmd.Context())
+			if err != nil {
+				return err
+			}
+			warnOfSilence(cmd, list.Unanswered)
+			slices.SortFunc(list.Items, order)
+			switch {
+			case output == "json":
+				return writeAnswer(cmd.OutOrStdout(), list)
+			case len(list.Items) == 0:
+				cmd.PrintErrln("No nodes found.")
+				return nil
+			default:
+				return fleet.WriteTable(cmd.OutOrStdout(), list.Items, output == "wide", time.Now())
+			}
+		},
+	}
+	admin.register(cmd)
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the `format`: json or wide")
+	cmd.Flags().StringVar(&sortBy, "sort-by", "name", "the `column` to sort by, largest number first: "+strings.Join(fleet.SortKeys(), ", "))
+	return cmd
+}
+
+// adminFlags say how to reach the admin API.
+type adminFlags struct{ url, token, tokenFile string }
+
+func (f *adminFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.url, "admin", "http://127.0.0.1:10444", "the `URL` of any replica's admin port")
+	flags.StringVar(&f.token, "token", "", "a bearer `token` that the cluster authorises; not needed on loopback")
+	flags.StringVar(&f.tokenFile, "token-file", "", "a `file` that holds the token")
+}
+
+func (f *adminFlags) client(cmd *cobra.Command) (*fleet.Client, error) {
+	token := strings.TrimSpace(f.token)
+	if f.tokenFile != "" {
+		if token != "" {
+			return nil, errors.New("--token and --token-file are both given; use one")
+		}
+		const maxToken = 1 << 20
+		content, err := textfile.ReadRaw(f.tokenFile, maxToken)
+		if err == nil {
+			content, err = textfile.Decode(content)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--token-file %s: %w", f.tokenFile, err)
+		}
+		if token = strings.TrimSpace(string(content)); token == "" {
+			return nil, fmt.Errorf("--token-file %s: the file is empty", f.tokenFile)
+		}
+	}
+	client, err := fleet.NewClient(f.url, token)
+	if err == nil && client.ExposesToken() {
+		cmd.PrintErrln("warning: the token is sent unencrypted; kubectl port-forward avoids that")
+	}
+	return client, err
+}
+
+func warnOfSilence(cmd *cobra.Command, unanswered []fleet.Silence) {
+	for _, silence := range unanswered {
+		cmd.PrintErrln("warning:", silence)
+	}
+}
+
+func writeAnswer[T fleet.NodeList | fleet.Explanation](w io.Writer, answer *T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "    ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(answer)
+}

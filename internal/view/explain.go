@@ -19,7 +19,7 @@ type Traces struct {
 }
 
 // Trace runs the chain over each object as for a watch. Unlike Filter, it raises
-// no Event and logs nothing. There must be a chain.
+// no Event, and logs and counts nothing. There must be a chain.
 func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects ...*unstructured.Unstructured) Traces {
 	var t Traces
 	// A fact is put into words after the run, and must not change in between.
@@ -28,7 +28,7 @@ func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects
 		t.Chain, t.Registered = g.chain, g.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
 		for _, o := range objects {
 			t.Outcomes = append(t.Outcomes, g.chain.Run(filter.Request{
-				Cache: v.Cache, Resource: resource, Object: o, Target: g.target(node), Explain: true,
+				Cache: v.Cache, Resource: resource, Object: o, Target: g.target(node), Explain: true, Unrecorded: true,
 			}))
 		}
 	})

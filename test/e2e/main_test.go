@@ -9,6 +9,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -25,7 +26,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	if err := runWithCluster(m); err != nil {
+	// The tests mostly wait, so one for each core is too few. -parallel still wins.
+	if err := errors.Join(flag.Set("test.parallel", "6"), runWithCluster(m)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -49,6 +49,7 @@ func (r *reader) testScopes() {
 	other := *r
 	other.namespace = r.namespace + "-z"
 	rig.Check(r, cluster.CreateNamespace(r.Context(), other.namespace))
+	other.remove(rootCA)
 	label := "case=" + r.namespace
 	r.put("here", "1", label)
 	other.put("there", "1", label)

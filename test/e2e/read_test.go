@@ -78,8 +78,7 @@ func runReadSuite(t *testing.T, base reader) {
 			t.Parallel()
 			r := base
 			r.T, r.namespace = t, newNamespace(t)
-			rig.Check(t, cluster.Client.CoreV1().ConfigMaps(r.namespace).Delete(t.Context(), "kube-root-ca.crt", metav1.DeleteOptions{}))
-			r.settle()
+			r.remove(rootCA)
 			run(&r)
 		})
 	}

@@ -158,28 +158,36 @@ func (r *reader) drain(w watch.Interface) (events []watch.Event) {
 	return events
 }
 
-// A watch that selects none of the changes still learns how far it has got,
-// at the latest shortly before it times out.
+// A watch learns how far it has got, at the latest shortly before it times out,
+// and can resume from there. Like an informer it keeps to one selector, since an
+// agent may answer 410 to another. An agent is not told of unselected changes,
+// so only a selected one must move the bookmark.
 func (r *reader) testBookmarks() {
-	start := r.list(metav1.ListOptions{}).ResourceVersion
+	const selector = "tier=edge"
+	start := r.list(metav1.ListOptions{LabelSelector: selector}).ResourceVersion
+	r.put("selected", "1", selector)
 	r.put("unselected", "1", "")
-	options := metav1.ListOptions{LabelSelector: "tier=edge", ResourceVersion: start, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(4))}
+	options := metav1.ListOptions{LabelSelector: selector, ResourceVersion: start, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(4))}
+	w := r.watch(options)
+	added := r.expect(w, watch.Added, "selected").GetResourceVersion()
 	var bookmark *corev1.ConfigMap
 	rig.Eventually(r, func() error {
-		for _, event := range r.drain(r.watch(options)) {
+		for _, event := range r.drain(w) {
 			if event.Type != watch.Bookmark {
 				r.Fatalf("got %s of %v, want only bookmarks", event.Type, event.Object)
 			}
 			bookmark = event.Object.(*corev1.ConfigMap)
 		}
-		if bookmark == nil || r.version(bookmark.ResourceVersion) <= r.version(start) {
-			return fmt.Errorf("no bookmark after version %s; the last was %v", start, bookmark)
+		if bookmark == nil || r.version(bookmark.ResourceVersion) < r.version(added) {
+			options.ResourceVersion = added
+			w = r.watch(options)
+			return fmt.Errorf("no bookmark at or after version %s; the last was %v", added, bookmark)
 		}
 		return nil
 	})
 	r.equal("the bookmark's name", bookmark.Name, "")
-	r.put("later", "1", "")
-	r.expect(r.watch(metav1.ListOptions{ResourceVersion: bookmark.ResourceVersion}), watch.Added, "later")
+	r.put("later", "1", selector)
+	r.expect(r.watch(metav1.ListOptions{LabelSelector: selector, ResourceVersion: bookmark.ResourceVersion}), watch.Added, "later")
 }
 
 func (r *reader) testTimeout() {

@@ -135,10 +135,16 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	return nil
 }
 
-// Collect frees the shared results that no subscription uses any more.
+// Collect ends the subscriptions to resources that were uninstalled, and frees
+// the shared results that no subscription uses any more.
 func (v *Views) Collect() {
 	v.maintenance.Lock()
 	defer v.maintenance.Unlock()
+	for _, s := range v.subscriptions() {
+		if !s.store.Installed() {
+			s.stream.End(notInstalled(s.store.Resource().GroupResource()))
+		}
+	}
 	g, garbage := v.current.Load(), false
 	v.Cache.Freeze(func() {
 		if garbage, v.garbage = v.garbage && g != nil, false; garbage {
@@ -159,8 +165,7 @@ func (v *Views) Results() (n int) {
 	return n
 }
 
-func (v *Views) refreshAll() {
-	var all []*subscription
+func (v *Views) subscriptions() (all []*subscription) {
 	v.Cache.Freeze(func() {
 		for _, n := range v.nodes {
 			for s := range n.subscriptions {
@@ -168,7 +173,11 @@ func (v *Views) refreshAll() {
 			}
 		}
 	})
-	for _, s := range all {
+	return all
+}
+
+func (v *Views) refreshAll() {
+	for _, s := range v.subscriptions() {
 		v.refresh(s, false)
 	}
 }

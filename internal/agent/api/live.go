@@ -101,7 +101,7 @@ func (q *request) serveGet(ctx context.Context) error {
 		return err
 	}
 	if text != "" {
-		if item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
+		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
 			q.answeredBy("store")
 			return q.writeObject(ctx, http.StatusOK, q.local(item))
 		}

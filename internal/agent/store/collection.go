@@ -27,6 +27,7 @@ type Collection struct {
 	versions *versions
 
 	subscription *transport.Subscription
+	subscribed   time.Time
 	// token is the newest that a reader brought, and offered the one that the
 	// running subscription may still be using.
 	token, offered string
@@ -92,7 +93,7 @@ func (c *Collection) subscribe(token string) {
 		for _, item := range c.items {
 			items = append(items, item.Item)
 		}
-		c.offered = token
+		c.offered, c.subscribed = token, time.Now()
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
 			Query: c.key.Query, Token: token, Sink: sink{c}, Items: items, Position: c.position,
 		})
@@ -111,7 +112,7 @@ func (c *Collection) ready() (bool, error) {
 	case c.refused():
 		return false, c.failure
 	case c.complete:
-		return c.fresh || down || c.failure != nil || time.Since(c.store.started) >= resumeWait, nil
+		return c.fresh || down || c.failure != nil || time.Since(c.subscribed) >= resumeWait, nil
 	case down:
 		return false, errNeverSynced(c.key.Query)
 	default:

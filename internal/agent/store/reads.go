@@ -60,7 +60,7 @@ func (s *Store) keep(key readKey, response transport.Response) {
 		return
 	}
 	// kubelet reads each pod before it reports on it. Those are on disk already.
-	if _, err := s.find(key.Owner, key.Resource, key.Key); err == nil {
+	if _, err := s.find(key.Owner, key.Resource, key.Key, true); err == nil {
 		s.dropRead(key)
 		return
 	}

@@ -18,8 +18,8 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// resumeWait is how long after a start a reader waits for a stored collection to
-// be brought up to date. A crash may have cost the disk its last half second.
+// resumeWait is how long readers wait for a collection from the disk to be brought
+// up to date, unless the link is down. It may be months old.
 const resumeWait = 5 * time.Second
 
 // Link is the way to the proxy; see transport.Client.
@@ -54,7 +54,6 @@ type Options struct {
 // Store is safe for concurrent use.
 type Store struct {
 	Options
-	started time.Time
 
 	mu          sync.Mutex
 	link        linkState
@@ -78,7 +77,7 @@ const (
 // subscriptions. Those of pods wait for a reader, who brings the token.
 func New(opts Options, contents disk.Contents) *Store {
 	s := &Store{
-		Options: opts, started: time.Now(),
+		Options:     opts,
 		collections: map[collectionKey]*Collection{}, versions: map[schema.GroupResource]*versions{},
 		reads: map[readKey]*read{}, issued: map[string]*issued{}, identities: map[string]*identity{},
 	}
@@ -122,7 +121,7 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 	c.readers++
 	c.subscribe(caller.Token)
 
-	patience := time.NewTimer(resumeWait - time.Since(s.started))
+	patience := time.NewTimer(resumeWait - time.Since(c.subscribed))
 	defer patience.Stop()
 	for {
 		ready, err := c.ready()
@@ -159,14 +158,25 @@ var ErrUnknown = errors.New("the object is in no collection")
 func (s *Store) Find(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.find(owner, resource, key)
+	return s.find(owner, resource, key, false)
 }
 
-func (s *Store) find(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
+// FindCurrent is Find among the collections that follow the cluster. It leaves
+// out those that lie on the disk until their reader returns.
+func (s *Store) FindCurrent(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.find(owner, resource, key, true)
+}
+
+func (s *Store) find(owner string, resource schema.GroupVersionResource, key types.NamespacedName, current bool) (*Item, error) {
 	var newest *Item
 	err := ErrUnknown
 	for _, c := range s.collections {
 		if c.key.Owner != owner || c.key.Query.Resource != resource || !c.complete {
+			continue
+		}
+		if following := c.fresh && !c.refused(); !following && current {
 			continue
 		}
 		if item := c.items[key]; item != nil && (newest == nil || item.Version > newest.Version) {

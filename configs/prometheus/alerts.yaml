@@ -29,7 +29,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The replica {{ $labels.instance }} did not load its changed config, and would not start with it.
+          summary: The replica {{ $labels.instance }} did not load its changed config.
       - alert: EdgeproxyCertificateExpiring
         expr: min(edgeproxy_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         for: 15m

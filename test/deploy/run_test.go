@@ -129,7 +129,11 @@ func TestEveryFeatureWorksWithTheChartsRights(t *testing.T) {
 		for resource, fields := range selectors {
 			gvr, _ := schema.ParseResourceArg(resource)
 			rig.Eventually(t, func() error {
-				_, err := c.Dynamic.Resource(*gvr).Namespace(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields})
+				// A list would be forwarded, and succeed, without any right of the proxy's.
+				watch, err := c.Dynamic.Resource(*gvr).Namespace(namespace).Watch(ctx, metav1.ListOptions{FieldSelector: fields})
+				if err == nil {
+					watch.Stop()
+				}
 				return err
 			})
 		}

@@ -24,7 +24,7 @@ import (
 func fetch(ctx context.Context, cluster *rest.Config, q Question) (resource schema.GroupVersionResource, _ *unstructured.Unstructured, _ error) {
 	cluster = rest.CopyConfig(cluster)
 	cluster.Timeout = clusterTimeout
-	mapping, err := findResource(cluster, q.Resource)
+	mapping, err := findResource(ctx, cluster, q.Resource)
 	if meta.IsNoMatchError(err) {
 		return resource, nil, apierrors.NewBadRequest(fmt.Sprintf("the cluster has no resource %q; kubectl api-resources lists them", q.Resource))
 	} else if err != nil {
@@ -62,27 +62,27 @@ func fetch(ctx context.Context, cluster *rest.Config, q Question) (resource sche
 
 // findResource takes a plural, a singular, a kind or a short name, alone, with
 // a group, or with a version and a group.
-func findResource(cluster *rest.Config, name string) (*meta.RESTMapping, error) {
+func findResource(ctx context.Context, cluster *rest.Config, name string) (*meta.RESTMapping, error) {
 	client, err := discovery.NewDiscoveryClientForConfig(cluster)
 	if err != nil {
 		return nil, err
 	}
-	cached := memory.NewMemCacheClient(client)
-	groups, err := restmapper.GetAPIGroupResources(cached)
+	cached := memory.NewMemCacheClientWithContext(client)
+	groups, err := restmapper.GetAPIGroupResourcesWithContext(ctx, cached)
 	if err != nil {
 		return nil, err
 	}
-	mapper := restmapper.NewShortcutExpander(restmapper.NewDiscoveryRESTMapper(groups), cached, nil)
+	mapper := restmapper.NewShortcutExpanderWithContext(restmapper.NewDiscoveryRESTMapperWithContext(groups), cached, nil)
 
 	var kind schema.GroupVersionKind
 	versioned, unversioned := schema.ParseResourceArg(strings.ToLower(name))
 	if versioned != nil {
-		kind, _ = mapper.KindFor(*versioned) // if it fails, the middle part was no version
+		kind, _ = mapper.KindForWithContext(ctx, *versioned) // if it fails, the middle part was no version
 	}
 	if kind.Empty() {
-		if kind, err = mapper.KindFor(unversioned.WithVersion("")); err != nil {
+		if kind, err = mapper.KindForWithContext(ctx, unversioned.WithVersion("")); err != nil {
 			return nil, err
 		}
 	}
-	return mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	return mapper.RESTMappingWithContext(ctx, kind.GroupKind(), kind.Version)
 }

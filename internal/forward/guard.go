@@ -43,7 +43,7 @@ func (x *exchange) guarded() bool {
 	case "update":
 		return x.chain.AppliesTo(x.info.GR()) || x.ownLabels()
 	case "patch":
-		return (shielded || x.ownLabels()) && !x.reportsStatus()
+		return (shielded || x.ownLabels() || x.chain.AppliesTo(x.info.GR()) && x.replacesParts()) && !x.reportsStatus()
 	case "delete", "deletecollection":
 		return shielded
 	default:
@@ -101,14 +101,7 @@ func (x *exchange) put(ctx context.Context, stored *unstructured.Unstructured, o
 		return none, x.refuse(ctx, apierrors.NewConflict(x.info.GR(), x.info.Name,
 			errors.New("the object has been modified; please apply your changes to the latest version and try again")))
 	}
-	restored := false
-	for _, step := range slices.Backward(outcome.Trace) {
-		if step.Restorable && step.Verdict == filter.Changed {
-			var changed bool
-			body, changed = restoreObject(step.Before.Object, step.After.Object, body)
-			restored = restored || changed
-		}
-	}
+	body, restored := restore(outcome, body)
 	if err := x.check(ctx, stored, outcome, body); err != nil {
 		return none, err
 	}
@@ -127,6 +120,18 @@ func (x *exchange) put(ctx context.Context, stored *unstructured.Unstructured, o
 		return none, apierrors.NewBadRequest(err.Error())
 	}
 	return x.sendChecked(ctx, runtime.ContentTypeJSON, data, pin)
+}
+
+// restore gives an object back what the restorable filters removed.
+func restore(outcome filter.Outcome, object map[string]any) (_ map[string]any, restored bool) {
+	for _, step := range slices.Backward(outcome.Trace) {
+		if step.Restorable && step.Verdict == filter.Changed {
+			var changed bool
+			object, changed = restoreObject(step.Before.Object, step.After.Object, object)
+			restored = restored || changed
+		}
+	}
+	return object, restored
 }
 
 func (x *exchange) sendChecked(ctx context.Context, mediaType string, body []byte, pinned bool) (transport.Response, error) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,16 +55,41 @@ func (x *exchange) repeatsKeys() bool {
 	return err == nil && len(repeats) > 0
 }
 
+// replacesParts reports whether the patch can drop fields that it does not name,
+// which it does by replacing or removing something that holds them.
+func (x *exchange) replacesParts() bool {
+	if x.patchType() == types.JSONPatchType {
+		return true
+	}
+	var replaces func(any) bool
+	replaces = func(value any) bool {
+		switch value := value.(type) {
+		case map[string]any:
+			return value["$patch"] != nil || slices.ContainsFunc(slices.Collect(maps.Values(value)), replaces)
+		case []any:
+			return true
+		default:
+			return value == nil
+		}
+	}
+	patch, err := apirequest.DecodeBody(string(x.patchType()), x.request.Body)
+	return err == nil && replaces(patch)
+}
+
 // patch lets the API server work out the result in a dry run, checks that, and
 // then sends the patch for the version that was checked.
 func (x *exchange) patch(ctx context.Context, stored *unstructured.Unstructured, outcome filter.Outcome) (none transport.Response, err error) {
 	changed := slices.ContainsFunc(outcome.Trace, func(s filter.StepTrace) bool { return s.Verdict == filter.Changed && !s.Restorable })
-	if !changed && !x.ownLabels() {
+	_, stripped := restore(outcome, outcome.Object.Object)
+	if !changed && !stripped && !x.ownLabels() {
 		return x.send(ctx, x.request)
 	}
-	body, pinned, err := x.pinPatch(ctx, stored.GetResourceVersion(), changed)
+	edit, err := x.parsePatch()
 	if err != nil {
 		return none, err
+	}
+	if (changed || stripped) && edit.copies() {
+		return none, x.forbid(ctx, "a copy or a move could bring out what a filter hid")
 	}
 
 	trial, info := x.request, *x.info
@@ -74,44 +100,70 @@ func (x *exchange) patch(ctx context.Context, stored *unstructured.Unstructured,
 	if err != nil || response.Code >= http.StatusMultipleChoices {
 		return response, err
 	}
-	next, err := canon.Unmarshal(response.Body)
+	result, err := canon.Unmarshal(response.Body)
 	if err != nil {
 		return none, apierrors.NewInternalError(err)
 	}
-	if cow.String(next, "metadata", "resourceVersion") != stored.GetResourceVersion() {
+	if cow.String(result, "metadata", "resourceVersion") != stored.GetResourceVersion() {
 		return none, errPinned
 	}
+	next, _ := restore(outcome, result)
 	if err := x.check(ctx, stored, outcome, next); err != nil {
 		return none, err
+	}
+
+	for _, path := range differences(nil, result, next) {
+		// A JSON Patch cannot add below a map that it has removed.
+		for len(path) > 1 && cow.Get(result, path[:len(path)-1]...) == nil {
+			path = path[:len(path)-1]
+		}
+		edit.set(cow.Get(next, path...), path...)
+	}
+	pinned := cow.String(edit.object, "metadata", "resourceVersion") == ""
+	edit.set(stored.GetResourceVersion(), "metadata", "resourceVersion")
+	body, err := edit.encode()
+	if err != nil {
+		return none, apierrors.NewBadRequest(err.Error())
 	}
 	return x.sendChecked(ctx, string(x.patchType()), body, pinned)
 }
 
-// pinPatch makes the patch apply to one version only. pinned is false if the
-// caller did so itself.
-func (x *exchange) pinPatch(ctx context.Context, version string, filtered bool) (body []byte, pinned bool, err error) {
-	if x.patchType() != types.JSONPatchType {
-		patch, err := apirequest.DecodeBody(string(x.patchType()), x.request.Body)
-		if err != nil {
-			return nil, false, err
-		}
-		if cow.String(patch, "metadata", "resourceVersion") != "" {
-			return x.request.Body, false, nil
-		}
-		body, err = json.Marshal(cow.Set(patch, version, "metadata", "resourceVersion"))
-		return body, true, err
-	}
+// editablePatch is a JSON Patch or, if object is set, a patch of any other type.
+type editablePatch struct {
+	object     map[string]any
+	operations []map[string]any
+}
 
-	var operations []map[string]json.RawMessage
-	if err := json.Unmarshal(x.request.Body, &operations); err != nil {
-		return nil, false, apierrors.NewBadRequest("the body is not a JSON Patch: " + err.Error())
+func (x *exchange) parsePatch() (p *editablePatch, err error) {
+	p = &editablePatch{}
+	if x.patchType() != types.JSONPatchType {
+		p.object, err = apirequest.DecodeBody(string(x.patchType()), x.request.Body)
+	} else if err = strictjson.UnmarshalCaseSensitivePreserveInts(x.request.Body, &p.operations); err != nil {
+		err = apierrors.NewBadRequest("the body is not a JSON Patch: " + err.Error())
 	}
-	if filtered && slices.ContainsFunc(operations, func(op map[string]json.RawMessage) bool { return op["from"] != nil }) {
-		return nil, false, x.forbid(ctx, "a copy or a move could bring out what a filter hid")
+	return p, err
+}
+
+func (p *editablePatch) copies() bool {
+	return slices.ContainsFunc(p.operations, func(op map[string]any) bool { return op["from"] != nil })
+}
+
+// set makes the patch end by setting a field.
+func (p *editablePatch) set(value any, path ...string) {
+	if p.object != nil {
+		p.object = cow.Set(p.object, value, path...)
+		return
 	}
-	quoted, _ := json.Marshal(version) // a string always encodes
-	body, err = json.Marshal(append(operations, map[string]json.RawMessage{
-		"op": []byte(`"add"`), "path": []byte(`"/metadata/resourceVersion"`), "value": quoted,
-	}))
-	return body, true, err
+	var pointer strings.Builder
+	for _, name := range path {
+		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
+	}
+	p.operations = append(p.operations, map[string]any{"op": "add", "path": pointer.String(), "value": value})
+}
+
+func (p *editablePatch) encode() ([]byte, error) {
+	if p.object != nil {
+		return json.Marshal(p.object)
+	}
+	return json.Marshal(p.operations)
 }

@@ -230,10 +230,15 @@ func (p *proxy) drain(ctx context.Context) {
 func (p *proxy) collectGarbage(ctx context.Context) {
 	tick := time.NewTicker(max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second))
 	defer tick.Stop()
+	often := time.NewTicker(time.Second)
+	defer often.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case <-often.C:
+			p.views.EndUninstalled()
+			continue
 		case <-tick.C:
 		}
 		p.views.Collect()

@@ -60,11 +60,26 @@ func ownFailure(resource schema.GroupResource, err error) error {
 type prober struct {
 	cluster dynamic.Interface
 	flights singleflight.Group
-	passed  *lru.Cache[string, bool]
+	passed  *lru.Cache[probeKey, bool]
+}
+
+type probeKey struct {
+	resource          schema.GroupVersionResource
+	namespace, fields string
+}
+
+// forget drops what is known of a resource, and reports whether there was anything.
+func (p *prober) forget(resource schema.GroupVersionResource) (known bool) {
+	for _, key := range p.passed.Keys() {
+		if key.resource == resource {
+			known = p.passed.Remove(key) || known
+		}
+	}
+	return known
 }
 
 func newProber(cluster dynamic.Interface) *prober {
-	passed, _ := lru.New[string, bool](1024) // fails only for a size below one
+	passed, _ := lru.New[probeKey, bool](1024) // fails only for a size below one
 	return &prober{cluster: cluster, passed: passed}
 }
 
@@ -79,11 +94,11 @@ func (p *prober) probe(ctx context.Context, q transport.Query, sel *selector.Sel
 		terms = append(terms, name+"!=")
 	}
 	fields := strings.Join(terms, ",")
-	key := fmt.Sprint(q.Resource, namespace, fields)
+	key := probeKey{q.Resource, namespace, fields}
 	if _, ok := p.passed.Get(key); ok {
 		return nil
 	}
-	_, err, _ := p.flights.Do(key, func() (any, error) {
+	_, err, _ := p.flights.Do(fmt.Sprint(key), func() (any, error) {
 		// Other subscriptions wait for this too.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 		defer cancel()

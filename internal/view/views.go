@@ -135,16 +135,24 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	return nil
 }
 
-// Collect ends the subscriptions to resources that were uninstalled, and frees
-// the shared results that no subscription uses any more.
+// EndUninstalled ends the subscriptions to resources that the cluster no longer has.
+func (v *Views) EndUninstalled() {
+	for _, store := range v.Cache.Stores() {
+		if !store.Synced() || store.Installed() || !v.prober.forget(store.Resource()) {
+			continue
+		}
+		for _, s := range v.subscriptions() {
+			if s.store == store {
+				s.stream.End(notInstalled(store.Resource().GroupResource()))
+			}
+		}
+	}
+}
+
+// Collect frees the shared results that no subscription uses any more.
 func (v *Views) Collect() {
 	v.maintenance.Lock()
 	defer v.maintenance.Unlock()
-	for _, s := range v.subscriptions() {
-		if !s.store.Installed() {
-			s.stream.End(notInstalled(s.store.Resource().GroupResource()))
-		}
-	}
 	g, garbage := v.current.Load(), false
 	v.Cache.Freeze(func() {
 		if garbage, v.garbage = v.garbage && g != nil, false; garbage {

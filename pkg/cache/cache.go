@@ -87,7 +87,12 @@ func (c *Cache) Acquire(resource schema.GroupVersionResource) *Store {
 		} else if c.ctx.Err() == nil {
 			var ctx context.Context
 			ctx, s.stop = context.WithCancel(c.ctx)
-			c.informers.Go(func() { s.inform(ctx) })
+			c.informers.Go(func() {
+				s.inform(ctx)
+				for _, o := range s.List(Query{}) {
+					c.decoded.remove(o)
+				}
+			})
 		}
 	}
 	s.users++

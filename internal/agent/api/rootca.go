@@ -41,7 +41,8 @@ func (q *request) withCA(name string, object []byte) []byte {
 // checkRootCA keeps the agent's CA out of the cluster, where every pod would trust it.
 func (q *request) checkRootCA(body []byte) error {
 	// A line of the certificate survives every encoding of the body.
-	if lines := bytes.Split(q.CA, []byte("\n")); q.isRootCA(q.info.Name) && len(lines) > 1 && bytes.Contains(body, lines[1]) {
+	named := q.isRootCA(q.info.Name) || q.info.Is("configmaps") && q.info.Verb == "create" && bytes.Contains(body, []byte(rootCA))
+	if lines := bytes.Split(q.CA, []byte("\n")); named && len(lines) > 1 && bytes.Contains(body, lines[1]) {
 		return apierrors.NewForbidden(q.info.GR(), rootCA, errors.New("edgeproxy refuses this write: it would store the CA that the agent added to this node's copy"))
 	}
 	return nil

@@ -10,13 +10,15 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"edgeproxy.io/edgeproxy/test/fault/check"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// errMissed means that a fault found no write to interrupt or no right to revoke.
-// It is not counted.
-var errMissed = errors.New("the fault did nothing")
+// errMissed means that a fault did not find its moment: a write to interrupt,
+// say, or a right to revoke. It is not counted.
+var errMissed = errors.New("the fault missed")
 
 // faultKind is one way to do harm.
 type faultKind struct {
@@ -172,7 +174,8 @@ func (in *injection) restore(ctx context.Context) (string, error) {
 	return "", errors.Join(err, os.RemoveAll(snapshot))
 }
 
-// lag lets a node get ahead on one replica, and then drives it to the other.
+// lag lets a node get ahead on one replica, and then drives it to the other. It
+// counts only if the node is seen to be ahead, and then to arrive.
 func (in *injection) lag(ctx context.Context) (string, error) {
 	defer in.take(&in.lagTurn)()
 	defer in.take(&in.edge.linkTurn)()
@@ -180,12 +183,45 @@ func (in *injection) lag(ctx context.Context) (string, error) {
 	in.relay.holding.Store(true)
 	defer in.relay.holding.Store(false)
 	behind.Cut()
-	pause(ctx, in.hold+time.Second)
+	defer behind.Restore()
+	pause(ctx, in.hold)
+
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	for !in.isAhead(ctx) {
+		if !pause(ctx, 250*time.Millisecond) {
+			return "", errMissed
+		}
+	}
+	connections := behind.Connections()
 	behind.Restore()
 	ahead.Cut()
 	defer ahead.Restore()
+	for behind.Connections() == connections {
+		if !pause(ctx, 50*time.Millisecond) {
+			return "", errMissed
+		}
+	}
 	pause(ctx, 3*time.Second)
 	return "for " + in.edge.Node, nil
+}
+
+// isAhead reports whether the node has a newer ConfigMap than any that the
+// lagging replica has, while both that replica and the API server are serving.
+func (in *injection) isAhead(ctx context.Context) bool {
+	newest := func(clients *rig.Clients) (counter uint64) {
+		if list, err := clientFor(clients, check.ConfigMaps).List(ctx, metav1.ListOptions{}); err == nil {
+			for i := range list.Items {
+				if state := stateOf(&list.Items[i]); state.Class == "" && state.Group == "" { // all nodes see these
+					counter = max(counter, state.Counter)
+				}
+			}
+		}
+		return counter
+	}
+	witness := in.replicas[laggard].witness
+	onNode, onReplica := newest(in.edge.Clients), newest(witness.Clients)
+	return onReplica > 0 && onNode > onReplica && witness.Ready(ctx) == nil && newest(in.cluster.Clients) > 0
 }
 
 // onLinks harms both links of a node for a while.

@@ -85,10 +85,11 @@ func TestTruthRejectsWrongCopies(t *testing.T) {
 
 func TestRows(t *testing.T) {
 	for want, r := range map[string]row{
-		"| m | 1000 | 5 ms | 200 ms | 1/40 | ≤ 1/20 | met |":         {"m", 1000, asTime, 0.005, 0.2, shareOfDirect(20, 1000)},
-		"| m | 1000 | 20 ms | 200 ms | 1/10 | ≤ 1/20 | **missed** |": {"m", 1000, asTime, 0.02, 0.2, shareOfDirect(20, 1000)},
-		"| m | 1000 | 5 ms |  |  | ≤ 1/20 | no direct run |":         {"m", 1000, asTime, 0.005, math.NaN(), shareOfDirect(20, 1000)},
-		"| m | 100 | 3.46 kB | 1.73 kB | 2× |  |  |":                 {"m", 100, asBytes, 3456, 1728, atMost(3000, "3 kB", 1000)},
+		"| m | 1000 | 5 ms | 200 ms | 1/40 | ≤ 1/20 | met |":            {"m", 1000, asTime, 0.005, 0.2, shareOfDirect(20, 1000)},
+		"| m | 1000 | 20 ms | 200 ms | 1/10 | ≤ 1/20 | **missed** |":    {"m", 1000, asTime, 0.02, 0.2, shareOfDirect(20, 1000)},
+		"| m | 1000 | 5 ms |  |  | ≤ 1/20 | no direct run |":            {"m", 1000, asTime, 0.005, math.NaN(), shareOfDirect(20, 1000)},
+		"| m | 1000 | 5 ms | below the noise |  | ≤ 1/20 | too noisy |": {"m", 1000, asTime, 0.005, -0.001, shareOfDirect(20, 1000)},
+		"| m | 100 | 3.46 kB | 1.73 kB | 2× |  |  |":                    {"m", 100, asBytes, 3456, 1728, atMost(3000, "3 kB", 1000)},
 	} {
 		if got := r.String(); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)

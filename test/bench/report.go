@@ -51,6 +51,9 @@ func (r row) String() string {
 		if math.IsNaN(value) {
 			return ""
 		}
+		if value < 0 { // a difference between two measurements
+			return "below the noise"
+		}
 		return r.unit(value)
 	}
 	var ratio, goal, result string
@@ -66,6 +69,8 @@ func (r row) String() string {
 		switch limit := r.target.limit(r.direct); {
 		case math.IsNaN(limit):
 			result = "no direct run"
+		case limit < 0 || r.edge < 0:
+			result = "too noisy"
 		case r.edge <= limit:
 			result = "met"
 		default:

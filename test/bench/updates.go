@@ -47,6 +47,9 @@ type cost struct {
 // calibrate finds the cost of the write itself. Nothing may be watching.
 func (s *site) calibrate(ctx context.Context, w *workload) error {
 	s.logf("%s: %d writes with nobody watching", w.name, w.count)
+	if err := s.collectAPIServer(ctx); err != nil {
+		return err
+	}
 	var before time.Duration
 	for i := -warmUps; i < w.count; i++ {
 		var err error
@@ -65,6 +68,15 @@ func (s *site) calibrate(ctx context.Context, w *workload) error {
 	after, err := cpuTime(s.cluster.APIServer)
 	w.unwatched = (after - before).Seconds() / float64(w.count)
 	return err
+}
+
+// collectAPIServer makes the API server collect its garbage, so that no series
+// pays for what the set-up left. One collection can outweigh a whole series.
+func (s *site) collectAPIServer(ctx context.Context) error {
+	if _, err := s.cluster.Client.CoreV1().RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx); err != nil {
+		return fmt.Errorf("make the API server collect garbage: %w", err)
+	}
+	return nil
 }
 
 // counters only ever rise.
@@ -90,6 +102,9 @@ func (s *site) readCounters(ctx context.Context, f fleet) (c counters, err error
 // else the servers do meanwhile, such as pings and garbage collection, counts.
 func (s *site) play(ctx context.Context, f fleet, w *workload) (c cost, err error) {
 	s.logf("%s: %d updates through %s", w.name, w.count, f.server().Name)
+	if err := s.collectAPIServer(ctx); err != nil {
+		return c, err
+	}
 	runtime.GC() // so that this process is less likely to collect while it times
 	for range warmUps {
 		if _, err := timeUpdate(ctx, f, w); err != nil {

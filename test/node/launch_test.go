@@ -107,29 +107,3 @@ func (f filtered) launchOrder(t *testing.T) {
 		})
 	}
 }
-
-// BenchmarkRelease measures, for one new pod at a time, the delay from the first
-// passing readiness probe of its first container to the start of its second, as
-// containerd records that. Choose the number of pods with -benchtime 20x.
-func BenchmarkRelease(b *testing.B) {
-	c := newCloud(b, rig.ClusterOptions{}, "filters: [{type: strip}, {type: launch-priority}]")
-	e := c.join(b, rig.AgentOptions{Node: "edge-1"}, noderig.KubeletOptions{})
-	var delays []time.Duration
-	for b.Loop() {
-		name := fmt.Sprintf("pod-%d", len(delays))
-		c.create(b, ordered(e.Pod(namespace, name, gated("first", name), noderig.Container("second", ""))))
-		c.awaitHeld(b, name, "second", "first")
-		e.open(b, name)
-		// Asking the runtime starts processes, which would slow down what is measured.
-		c.awaitPod(b, name, "Ready", podReady)
-		delays = append(delays, e.delayAfter(b, name, name, "second").Round(time.Millisecond))
-		c.deletePod(b, name)
-		c.awaitGone(b, name)
-	}
-	slices.Sort(delays)
-	b.Log(delays)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(delays[0].Seconds(), "min-s")
-	b.ReportMetric((delays[(len(delays)-1)/2]+delays[len(delays)/2]).Seconds()/2, "median-s")
-	b.ReportMetric(delays[len(delays)-1].Seconds(), "max-s")
-}

@@ -27,7 +27,11 @@ type node struct {
 	link  *rig.Link // between the agent and the proxy, to count the bytes
 	agent *rig.Agent
 
-	shownDown, shownUp int64 // the link's counts in the last table
+	cut bool // its link is down
+
+	// What the last table showed.
+	shown              []string
+	shownDown, shownUp int64
 }
 
 func startCluster(ctx context.Context) (*demo, error) {
@@ -47,14 +51,27 @@ func startCluster(ctx context.Context) (*demo, error) {
 }
 
 func (d *demo) createObjects(ctx context.Context) error {
-	slice := rig.EndpointSlice(namespace, service+"-1", service)
 	for _, n := range d.nodes {
 		if err := d.cluster.CreateNode(ctx, n.name, map[string]string{rig.GroupLabel: n.group}); err != nil {
 			return err
 		}
+	}
+	// kube-proxy's role has no get, which kubectl needs for a single object.
+	err := d.cluster.Grant(ctx, "demo", rig.Group("system:nodes"), rig.ReadRule("discovery.k8s.io", "endpointslices"))
+	return errors.Join(err, d.cluster.ApplyObjects(ctx, rig.ScopedService(namespace, service)), d.writeSlice(ctx))
+}
+
+func (d *demo) writeSlice(ctx context.Context) error {
+	slice := rig.EndpointSlice(namespace, service+"-1", service)
+	for _, n := range d.nodes {
 		slice.Endpoints = append(slice.Endpoints, rig.Endpoint(n.endpoint, n.name))
 	}
-	return errors.Join(d.cluster.BindNodeProxier(ctx), d.cluster.ApplyObjects(ctx, rig.ScopedService(namespace, service), slice))
+	return d.cluster.ApplyObjects(ctx, slice)
+}
+
+func (d *demo) readdress(ctx context.Context, n *node, endpoint string) error {
+	n.endpoint = endpoint
+	return d.writeSlice(ctx)
 }
 
 func (d *demo) startEdge(ctx context.Context) (err error) {

@@ -1,6 +1,6 @@
 // Command demo is `make demo`. It runs a real cluster, the proxy and three
-// agents on loopback, and shows what each node sees of one Service before and
-// after a node moves to another group.
+// agents on loopback, and shows what each node sees of one Service, and what
+// its link carries, as nodes move, endpoints change and a link fails.
 package main
 
 import (
@@ -38,20 +38,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 
-	fmt.Printf("\nThe Service %q has one endpoint on each node, and is scoped to node groups.\n", service)
-	fmt.Println("The cluster holds all three. Each node gets only those of its own group.")
-	fmt.Println("The byte counts include the TLS handshake.")
-	if err := d.showViews(ctx); err != nil {
-		return err
-	}
-
-	mover := d.nodes[1]
-	fmt.Printf("\nMoving %s to the group %q, by changing one label on its Node.\n", mover.name, south)
-	if err := d.move(ctx, mover, south); err != nil {
-		return err
-	}
-	fmt.Println("The Service and its EndpointSlice are untouched, and only the differences cross the links:")
-	if err := d.showViews(ctx); err != nil {
+	if err := d.tour(ctx); err != nil {
 		return err
 	}
 

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"text/tabwriter"
 
 	"edgeproxy.io/edgeproxy/test/rig"
 )
@@ -14,25 +13,30 @@ import (
 // showViews prints what each agent serves, and the bytes on its link since the
 // last table. It fails unless the views come to be right, so it is also a test.
 func (d *demo) showViews(ctx context.Context) error {
-	var rows strings.Builder
-	rows.WriteString("\n  NODE\tGROUP\tSEES\tBYTES TO NODE\tBYTES FROM NODE\n")
 	for _, n := range d.nodes {
-		if err := n.agent.AwaitAddresses(ctx, namespace, service, d.endpointsIn(n.group)...); err != nil {
+		if !n.cut {
+			n.shown = d.endpointsIn(n.group)
+		}
+		if err := n.agent.AwaitAddresses(ctx, namespace, service, n.shown...); err != nil {
 			return fmt.Errorf("%s: %w\nend of its agent's log:\n%s", n.name, err, n.agent.Tail(20))
 		}
+	}
+	const row = "   %-6s   %-5s   %-4s   %-19s   %8v   %9v\n"
+	fmt.Printf(row, "NODE", "GROUP", "LINK", "SEES", "BYTES IN", "BYTES OUT")
+	for _, n := range d.nodes {
 		seen, err := n.agent.ServiceAddresses(ctx, namespace, service)
 		if err != nil {
 			return fmt.Errorf("%s: %w", n.name, err)
 		}
+		state := "up"
+		if n.cut {
+			state = "down"
+		}
 		down, up := n.link.Down(), n.link.Up()
-		fmt.Fprintf(&rows, "  %s\t%s\t%s\t%d\t%d\n", n.name, n.group, strings.Join(seen, " "), down-n.shownDown, up-n.shownUp)
+		fmt.Printf(row, n.name, n.group, state, strings.Join(seen, ", "), down-n.shownDown, up-n.shownUp)
 		n.shownDown, n.shownUp = down, up
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	if _, err := table.Write([]byte(rows.String())); err != nil {
-		return err
-	}
-	return table.Flush()
+	return nil
 }
 
 func (d *demo) endpointsIn(group string) (endpoints []string) {

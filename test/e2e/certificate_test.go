@@ -65,7 +65,7 @@ func TestConnectionEndsWithItsCertificate(t *testing.T) {
 	s.put("a", "1")
 	s.awaitValues(e.Clients, "a=1")
 	spec := rig.NodeSpec(e.Node)
-	spec.Lifetime = 15 * time.Second
+	spec.Lifetime = 20 * time.Second
 	brief := s.issue(spec)
 	rig.Check(t, brief.CopyTo(e.Cert.CertFile, e.Cert.KeyFile))
 	s.awaitMetric(e.Admin, float64(brief.TLS.Leaf.NotAfter.Unix()), agentExpiry)

@@ -41,7 +41,7 @@ func TestLimitOnConnects(t *testing.T) {
 
 func TestLimitOnSubscriptions(t *testing.T) {
 	s := newSite(t, "limits: {subscriptionsPerNode: 2}")
-	e, other := s.joinWriter(nil, "--linger", "1s"), s.join(nil)
+	e, other := s.joinWriter(nil, "--linger", "5s"), s.join(nil)
 	first, second := s.followConfigMaps(e.Clients), s.follow(e.Clients, corev1.SchemeGroupVersion.WithResource("services"))
 	s.get(e.Clients, s.core("endpoints")).is(http.StatusTooManyRequests, "limit of 2 subscriptions")
 	s.awaitAbove(s.proxy.Admin, 0, refusals, "reason", "limit_subscriptions")

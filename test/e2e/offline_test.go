@@ -77,6 +77,33 @@ func TestOffline(t *testing.T) {
 	s.same("an object that was written offline", s.stored("a").Data["value"], "1")
 }
 
+// A get that the store answers may be refused, but must not undo what the
+// agent has since told its clients.
+func TestOfflineGetsDoNotGoBack(t *testing.T) {
+	s := newSite(t, "")
+	e := s.joinWriter(nil)
+	for _, name := range []string{"written", "deleted"} {
+		s.put(name, "old")
+		s.get(e.Clients, s.core("configmaps/"+name)).is(http.StatusOK)
+	}
+	s.patch(e.Clients, s.core("configmaps/written"), mergePatch, `{"data":{"value":"new"}}`).is(http.StatusOK)
+	s.send(e.Clients, http.MethodDelete, s.core("configmaps/deleted"), "").is(http.StatusOK)
+
+	// This pod is read before it is listed, and its deletion comes by the list.
+	s.schedule("gone", e.Node)
+	s.await(e.Clients, s.core("pods/gone"), http.StatusOK)
+	s.await(e.Clients, ownPods(e.Node), http.StatusOK, "gone")
+	s.send(cluster.Clients, http.MethodDelete, s.core("pods/gone?gracePeriodSeconds=0"), "").is(http.StatusOK)
+	s.await(e.Clients, ownPods(e.Node), http.StatusOK, `"items":[]`)
+
+	s.cut(e)
+	for _, path := range []string{"configmaps/written", "configmaps/deleted", "pods/gone"} {
+		if r := s.get(e.Clients, s.core(path)); r.code == http.StatusOK && r.field("data.value") != "new" {
+			t.Errorf("%s went back to version %s", path, r.version())
+		}
+	}
+}
+
 // With the API server out of reach the link is up, but the cluster gives no answers.
 func TestProxyWithoutAPIServer(t *testing.T) {
 	s := newSite(t, "")

@@ -12,6 +12,9 @@ import (
 
 	"github.com/gorilla/websocket"
 	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -120,6 +123,13 @@ func (s *site) get(c *rig.Clients, path string, headers ...string) reply {
 func (s *site) send(c *rig.Clients, method, path, body string) reply {
 	s.Helper()
 	return rig.Must(s.try(s.Context(), c, method, path, body, "Content-Type", plainJSON))(s)
+}
+
+// sendProtobuf is send for a body in protobuf. The reply is JSON.
+func (s *site) sendProtobuf(c *rig.Clients, method, path string, object runtime.Object) reply {
+	s.Helper()
+	body := rig.Must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), object))(s)
+	return rig.Must(s.try(s.Context(), c, method, path, string(body), "Content-Type", runtime.ContentTypeProtobuf))(s)
 }
 
 func (s *site) patch(c *rig.Clients, path, mediaType, body string) reply {

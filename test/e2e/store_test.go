@@ -56,7 +56,7 @@ func TestWhatIsRevokedLeavesTheDisk(t *testing.T) {
 
 func TestWhatIsUnusedLeavesTheDisk(t *testing.T) {
 	s := newSite(t, "")
-	e := s.joinWriter(nil, "--linger", "1s")
+	e := s.joinWriter(nil, "--linger", "5s")
 	s.grant(e.user(), rig.ReadRule("", "secrets")) // so that no loss of access is the cause
 	secret, value := s.putSecret("pull"), rand.Text()
 	pod := s.schedule("app", e.Node, "pull")

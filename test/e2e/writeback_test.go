@@ -1,10 +1,13 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -119,6 +122,16 @@ func TestRaisedVersions(t *testing.T) {
 		"apply": func(s *site, path string, from reply) reply {
 			return s.patch(e.Clients, path, applyPatch, reply{site: s, body: from.with("2", "data", "value")}.with("", "metadata", "managedFields"))
 		},
+		"protobuf": func(s *site, path string, from reply) reply {
+			var configMap corev1.ConfigMap
+			rig.Check(s, json.Unmarshal([]byte(from.with("2", "data", "value")), &configMap))
+			return s.sendProtobuf(e.Clients, http.MethodPut, path, &configMap)
+		},
+		"delete-protobuf": func(s *site, path string, from reply) reply {
+			options := metav1.NewRVDeletionPrecondition(from.version())
+			options.APIVersion, options.Kind = "v1", "DeleteOptions"
+			return s.sendProtobuf(e.Clients, http.MethodDelete, path, options)
+		},
 		"delete": func(s *site, path string, from reply) reply {
 			return s.send(e.Clients, http.MethodDelete, path, `{"apiVersion":"v1","kind":"DeleteOptions","preconditions":{"resourceVersion":"`+from.version()+`"}}`)
 		},
@@ -157,7 +170,7 @@ func TestRaisedVersions(t *testing.T) {
 			write(s, path, filtered[name]).is(http.StatusConflict)
 			write(s, path, original).is(http.StatusConflict)
 			written := write(s, path, current).is(http.StatusOK)
-			if name == "delete" {
+			if strings.HasPrefix(name, "delete") {
 				s.get(cluster.Clients, path).is(http.StatusNotFound)
 				return
 			}

@@ -37,9 +37,9 @@ spec:
 	}
 	// Events are made in order, so this one's comes after any repeat.
 	put("sentinel", 0)
-	events := s.await(cluster.Clients, s.core("events"), http.StatusOK, "sentinel")
-	s.same("the Events", events.field("items.#.[involvedObject.name,type,reason]"),
-		`[["odd","Warning","InvalidLaunchPriority"],["sentinel","Warning","InvalidLaunchPriority"]]`)
+	s.await(cluster.Clients, s.core("events"), http.StatusOK, "sentinel")
+	events := s.get(cluster.Clients, s.core("events?fieldSelector=involvedObject.name%3Dodd"))
+	s.same("the Events", events.field("items.#.[type,reason]"), `[["Warning","InvalidLaunchPriority"]]`)
 	s.awaitMetric(s.proxy.Admin, 2, "edgeproxy_filter_warnings_total", "filter", "launch-priority")
 	s.same("lines in the log", strings.Count(s.proxy.Log(), "name=odd"), 1)
 }

@@ -47,7 +47,19 @@ func (q *request) serveWrite(ctx context.Context) error {
 	if q.Store.Raised(q.info.GR(), q.info.Key()) {
 		body = q.translate(body)
 	}
-	return q.forwardAndAnswer(ctx, body)
+	response, err := q.Link.Do(ctx, q.outgoing(body))
+	switch {
+	case errors.Is(err, transport.ErrOffline), q.info.Name == "", q.info.Query.Has("dryRun"):
+	case err == nil && response.Code == http.StatusOK && q.info.Verb != "delete" && (q.info.Subresource == "" || q.info.Subresource == "status"):
+		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), &response)
+	case unanswered(response, err), response.Code < http.StatusMultipleChoices:
+		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), nil)
+	}
+	if err != nil {
+		return err
+	}
+	q.answeredBy("link")
+	return q.answer(ctx, response)
 }
 
 // translate puts the cluster's version in place of the local one on which a

@@ -181,6 +181,7 @@ func (c sink) Update(u transport.Update) {
 	slices.SortStableFunc(u.Items, func(a, b transport.Item) int {
 		return cmp.Compare(orderOf(a), orderOf(b))
 	})
+	c.supersedeReads(u.Items)
 	ops := make([]disk.Op, 0, len(u.Items)+2)
 	for _, next := range u.Items {
 		old := c.items[next.Key]

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -102,6 +103,33 @@ func (s *Store) Kept(owner string, r Read) (transport.Response, bool) {
 	}
 	kept.idle = 0
 	return kept.response, true
+}
+
+// Wrote records that an object may have changed, so that no kept read takes it
+// back in time. written is the caller's new copy, or nil if that is not known.
+func (s *Store) Wrote(caller Caller, resource schema.GroupVersionResource, object types.NamespacedName, written *transport.Response) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.reads {
+		switch {
+		case key.Key != object || key.Resource.GroupResource() != resource.GroupResource():
+		// A lease changes too often for the flash, and is of no use without a link.
+		case written != nil && key.Owner == caller.Owner && key.Resource == resource && resource.Resource != "leases":
+			s.keep(key, *written)
+		default:
+			s.dropRead(key)
+		}
+	}
+}
+
+// supersedeReads drops the kept reads of objects that a collection has news of.
+func (c *Collection) supersedeReads(items []transport.Item) {
+	for key := range c.store.reads {
+		if key.Owner == c.key.Owner && key.Resource == c.key.Query.Resource &&
+			slices.ContainsFunc(items, func(item transport.Item) bool { return item.Key == key.Key }) {
+			c.store.dropRead(key)
+		}
+	}
 }
 
 // doubtReads has an owner's reads of a resource checked at the next sweep.

@@ -123,8 +123,22 @@ func (in *injection) crashReplica(ctx context.Context) (string, error) {
 	return "of " + in.replica.witness.Node, in.replica.Restart(ctx)
 }
 
+// killAgent strikes just after a client has been told of a change, and keeps the
+// agent offline at first, so that it has to serve whatever its disk holds.
 func (in *injection) killAgent(ctx context.Context) (string, error) {
 	defer in.take(&in.edge.processTurn)()
+	defer in.take(&in.edge.linkTurn)()
+	for fresh := false; !fresh && in.now() < in.from+requestTimeout && pause(ctx, 5*time.Millisecond); {
+		in.with(func(h *check.History) {
+			last := h.Sightings[len(h.Sightings)-1]
+			fresh = last.At > in.from && last.Event == check.Changed && h.Observers[last.Observer].Agent == in.edge.Node
+		})
+	}
+	for _, link := range in.edge.links {
+		link.Refuse()
+		defer link.Restore()
+	}
+	defer pause(ctx, 2*time.Second)
 	return in.crashAgent(ctx)
 }
 

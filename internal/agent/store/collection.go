@@ -41,6 +41,8 @@ type Collection struct {
 	complete, fresh bool
 	// clock is the version of the collection as a whole.
 	clock uint64
+	// inherited is the clock of a predecessor, above which the first sync must stay.
+	inherited uint64
 	history
 
 	wake    chan struct{} // closed at the next change; nil while nobody waits
@@ -129,15 +131,31 @@ func (c *Collection) covers(key types.NamespacedName) bool {
 
 // drop removes the collection from memory and disk, and ends its watches.
 func (c *Collection) drop(cause error) {
+	c.store.Disk.Write(disk.Drop(c.bucket), disk.Erase())
+	c.end(cause)
+}
+
+func (c *Collection) end(cause error) {
 	if c.subscription != nil {
 		c.subscription.Close()
 	}
 	delete(c.store.collections, c.key)
-	if c.complete || len(c.items) > 0 {
-		c.store.Disk.Write(disk.Drop(c.bucket), disk.Erase())
-	}
 	c.failure, c.complete, c.items, c.history = cause, false, nil, history{}
 	c.notify()
+}
+
+// withdraw drops a collection whose readers will keep asking. Its successor has
+// no objects, but knows how far they had got, so that it cannot take them back.
+func (c *Collection) withdraw(cause error) {
+	stored := c.complete || len(c.items) > 0
+	if c.end(cause); c.clock == 0 {
+		return
+	}
+	next := c.store.newCollection(c.key)
+	next.clock, next.inherited, next.position = c.clock, c.clock, c.position
+	if stored {
+		c.store.Disk.Write(disk.Drop(c.bucket), disk.Erase(), next.headerOp())
+	}
 }
 
 func (c *Collection) dropped() bool { return c.items == nil }
@@ -162,7 +180,7 @@ func (c sink) Failed(err error) {
 			c.subscribe(c.token)
 		}
 	default:
-		c.drop(err)
+		c.withdraw(err)
 		if apierrors.IsForbidden(err) {
 			c.store.doubtReads(c.key.Owner, c.key.Query.Resource)
 		}
@@ -222,7 +240,7 @@ func (c *Collection) apply(old *Item, next transport.Item) disk.Op {
 
 	cluster, floor := clusterVersion(next.JSON), c.clock
 	if !c.complete {
-		floor = 0 // nobody has seen a version of this collection
+		floor = c.inherited // nobody has seen a version of this collection
 	}
 	viewChanged := c.complete && old != nil && clusterVersion(old.JSON) == cluster
 	item.Version = c.versions.assign(next.Key, cluster, next.Tag, viewChanged, floor)

@@ -36,10 +36,11 @@ type header struct {
 	LabelSelector string `json:"labelSelector,omitempty"`
 	FieldSelector string `json:"fieldSelector,omitempty"`
 
-	Kind     string      `json:"kind,omitempty"`
-	Complete bool        `json:"complete,omitempty"`
-	Clock    uint64      `json:"clock,omitempty"`
-	Position [][2]uint64 `json:"position,omitempty"`
+	Kind      string      `json:"kind,omitempty"`
+	Complete  bool        `json:"complete,omitempty"`
+	Clock     uint64      `json:"clock,omitempty"`
+	Inherited uint64      `json:"inherited,omitempty"`
+	Position  [][2]uint64 `json:"position,omitempty"`
 }
 
 func headerOf(key collectionKey) header {
@@ -64,7 +65,7 @@ func bucketOf(key collectionKey) string {
 
 func (c *Collection) headerOp() disk.Op {
 	h := headerOf(c.key)
-	h.Kind, h.Complete, h.Clock = c.kind, c.complete, c.clock
+	h.Kind, h.Complete, h.Clock, h.Inherited = c.kind, c.complete, c.clock, c.inherited
 	for _, mark := range c.position {
 		h.Position = append(h.Position, [2]uint64{uint64(mark.Source), mark.Version})
 	}
@@ -146,7 +147,7 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 
 	c := s.newCollection(key)
 	c.bucket, c.kind, c.complete, c.clock, c.trimmed = bucket, h.Kind, h.Complete, h.Clock, h.Clock
-	c.versions.clock = max(c.versions.clock, c.clock)
+	c.inherited, c.versions.clock = h.Inherited, max(c.versions.clock, c.clock)
 	for _, mark := range h.Position {
 		c.position = append(c.position, transport.Mark{Source: uint16(mark[0]), Version: mark[1]})
 	}

@@ -80,7 +80,16 @@ func TestRefusals(t *testing.T) {
 	if _, _, _, err := c.Events(10); !apierrors.IsForbidden(err) {
 		t.Errorf("a watcher got %v, and must not see deletions", err)
 	}
-	b.restart().expectCollections()
+	b = b.restart()
+	if _, objects := b.Size(); objects > 0 {
+		t.Errorf("%d objects are left", objects)
+	}
+
+	// Access returns, with an etcd that was restored meanwhile.
+	if got := b.collections[collectionKey{pod.Owner, things}].position; len(got) != 1 || got[0].Version != 10 {
+		t.Errorf("the position to offer is %v", got)
+	}
+	b.expectList(b.sync(pod, things, 4, item("a", "older", 3)), 0, "11: a@11")
 }
 
 func TestKeptReadsAreCheckedAgain(t *testing.T) {

@@ -30,15 +30,16 @@ func New(group func(node string) string) *Ledger {
 type Account struct {
 	// Sent and Received count the bytes of the TCP stream.
 	Sent, Received atomic.Int64
-	// Unfiltered counts what sending each change whole and unfiltered would take.
+	// Unfiltered, with the taps, counts what sending each change whole and
+	// unfiltered would take.
 	Unfiltered atomic.Int64
 
 	mu         sync.Mutex
 	session    *transport.Session
 	since      time.Time // of the last connect or disconnect
 	connects   int64
-	objects    int64
-	byResource map[string]int64
+	byResource map[string]*Delivered
+	taps       map[*tap]bool
 	saved      int64
 }
 
@@ -79,7 +80,7 @@ func (l *Ledger) Account(node string) *Account {
 	defer l.mu.Unlock()
 	a := l.accounts[node]
 	if a == nil {
-		a = &Account{since: time.Now(), byResource: map[string]int64{}}
+		a = &Account{since: time.Now(), byResource: map[string]*Delivered{}, taps: map[*tap]bool{}}
 		l.accounts[node] = a
 	}
 	return a
@@ -108,24 +109,54 @@ func (a *Account) Disconnected(s *transport.Session) {
 	}
 }
 
-// Delivered records a batch of changes.
-func (a *Account) Delivered(resource string, objects, bytes int) {
+// Delivered counts the changes of one resource that a node was sent.
+type Delivered struct{ Objects, Bytes atomic.Int64 }
+
+// Delivered returns the counters of a resource.
+func (a *Account) Delivered(resource string) *Delivered {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.objects += int64(objects)
-	a.byResource[resource] += int64(bytes)
+	if a.byResource[resource] == nil {
+		a.byResource[resource] = &Delivered{}
+	}
+	return a.byResource[resource]
+}
+
+// tap follows a counter from the value that it had.
+type tap struct {
+	counter *atomic.Int64
+	from    int64
+}
+
+// CountUnfiltered adds to Unfiltered whatever a counter gains until stop is
+// called. Many nodes can share one, so that a change need not visit them all.
+func (a *Account) CountUnfiltered(counter *atomic.Int64) (stop func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t := &tap{counter, counter.Load()}
+	a.taps[t] = true
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.taps, t)
+		a.Unfiltered.Add(counter.Load() - t.from)
+	}
 }
 
 func (a *Account) statement(node string) Statement {
 	a.mu.Lock()
-	saved := a.Unfiltered.Load()
-	for _, bytes := range a.byResource {
-		saved -= bytes
+	saved, objects, byResource := a.Unfiltered.Load(), int64(0), make(map[string]int64, len(a.byResource))
+	for t := range a.taps {
+		saved += t.counter.Load() - t.from
+	}
+	for resource, d := range a.byResource {
+		byResource[resource] = d.Bytes.Load()
+		saved, objects = saved-byResource[resource], objects+d.Objects.Load()
 	}
 	// A change is counted before it is sent, and a counter must not fall then.
 	a.saved = max(a.saved, saved)
-	s := Statement{Node: node, Connected: a.session != nil, Since: a.since, ResourceBytes: maps.Clone(a.byResource), Totals: Totals{
-		SentBytes: a.Sent.Load(), ReceivedBytes: a.Received.Load(), SavedBytes: a.saved, SentObjects: a.objects, Reconnects: max(a.connects-1, 0),
+	s := Statement{Node: node, Connected: a.session != nil, Since: a.since, ResourceBytes: byResource, Totals: Totals{
+		SentBytes: a.Sent.Load(), ReceivedBytes: a.Received.Load(), SavedBytes: a.saved, SentObjects: objects, Reconnects: max(a.connects-1, 0),
 	}}
 	session := a.session
 	a.mu.Unlock()

@@ -86,13 +86,10 @@ func (m *Metrics) Refused(reason Refusal) { m.refusals.WithLabelValues(string(re
 // Limited counts a refusal for a limit of the transport.
 func (m *Metrics) Limited(limit string) { m.Refused(Refusal("limit_" + limit)) }
 
-// Delivered counts a batch of changes.
-func (m *Metrics) Delivered(resource, group string, objects, bytes int) {
-	if _, known := m.groups.Load(group); !known {
-		m.groups.Store(group, true)
-	}
-	m.resourceBytes.WithLabelValues(resource, group).Add(float64(bytes))
-	m.resourceObjects.WithLabelValues(resource).Add(float64(objects))
+// Delivered returns the counters of a resource's changes to a group.
+func (m *Metrics) Delivered(resource, group string) (objects, bytes prometheus.Counter) {
+	m.groups.Store(group, true)
+	return m.resourceObjects.WithLabelValues(resource), m.resourceBytes.WithLabelValues(resource, group)
 }
 
 // KeepGroups drops the series of every other group.

@@ -15,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/access"
@@ -24,6 +23,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/config"
 	"edgeproxy.io/edgeproxy/internal/controller"
 	"edgeproxy.io/edgeproxy/internal/events"
+	"edgeproxy.io/edgeproxy/internal/fastdecode"
 	"edgeproxy.io/edgeproxy/internal/forward"
 	"edgeproxy.io/edgeproxy/internal/ledger"
 	"edgeproxy.io/edgeproxy/internal/metrics"
@@ -138,7 +138,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if p.clientCA, err = certs.LoadPool(cfg.TLS.ClientCAFile, p.Log); err != nil {
 		return nil, fmt.Errorf("tls.clientCAFile: %w", err)
 	}
-	client, err := dynamic.NewForConfig(p.Cluster)
+	client, err := fastdecode.NewClient(p.Cluster)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/internal/selector"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -18,6 +19,23 @@ type result struct {
 	wire *transport.Object
 	// filtered is what selectors apply to. It is nil if the object is hidden or held.
 	filtered *cache.Object
+}
+
+// selectedBy returns what a subscription with a selector gets. A hold stands
+// regardless, since nothing is known of the object that it stands for.
+func (r *result) selectedBy(sel *selector.Selector) *transport.Object {
+	if r.filtered != nil && sel.Narrows() && !sel.Matches(r.filtered) {
+		return nil
+	}
+	return r.wire
+}
+
+// unfilteredSize is what a plain watch would have carried for an object.
+func unfilteredSize(sel *selector.Selector, o *cache.Object) int64 {
+	if sel.Narrows() && !sel.Matches(o) {
+		return 0
+	}
+	return int64(len(o.JSON()))
 }
 
 // finish encodes an outcome, once for all nodes that share it.

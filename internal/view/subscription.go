@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"edgeproxy.io/edgeproxy/internal/access"
@@ -25,10 +26,13 @@ type subscription struct {
 	stream   *transport.Stream
 	store    *cache.Store
 	selector *selector.Selector
-	narrows  bool
 	account  *ledger.Account
-	// node is nil once the subscription has ended. Touched only while frozen.
-	node *node
+
+	// Touched only while the cache is frozen. node is nil once the subscription has ended.
+	node         *node
+	cohort       *cohort
+	place        int // among the cohort's members
+	stopCounting func()
 
 	// The marks of generation. Only the link's writer touches them.
 	generation *generation
@@ -44,18 +48,7 @@ type input struct {
 // evaluate tells the stream what the node should have for o.
 func (s *subscription) evaluate(shared *filter.Shared[*result], o *cache.Object) {
 	r := shared.Get(s.store.Resource(), o, s.node.target)
-	if s.narrows && r.filtered != nil && !s.selector.Matches(r.filtered) {
-		s.stream.Set(r.id, nil)
-	} else {
-		s.stream.Set(r.id, r.wire)
-	}
-}
-
-// countUnfiltered counts what a plain watch would have carried.
-func (s *subscription) countUnfiltered(o *cache.Object) {
-	if !s.narrows || s.selector.Matches(o) {
-		s.account.Unfiltered.Add(int64(len(o.JSON())))
-	}
+	s.stream.Set(r.id, r.selectedBy(s.selector))
 }
 
 // Subscribe serves a stream until ctx ends. It implements half of transport.Handler.
@@ -87,7 +80,7 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 		return err
 	}
 
-	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, narrows: sel.Narrows(), account: v.Ledger.Account(name)}
+	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, account: v.Ledger.Account(name)}
 	context.AfterFunc(ctx, func() {
 		v.Cache.Freeze(func() { v.remove(s) })
 		s.store.Release()
@@ -147,10 +140,10 @@ func (v *Views) sync(ctx context.Context, s *subscription) error {
 	case <-ctx.Done():
 		return apierrors.NewServiceUnavailable("the subscription ended")
 	}
-	name, resource := s.stream.Session().Node(), s.store.Resource().GroupResource().String()
+	var n *node
 	v.Cache.Freeze(func() {
 		if ctx.Err() == nil {
-			v.add(name, s)
+			n = v.add(s)
 		}
 	})
 	v.refresh(s, !s.stream.Resumed())
@@ -160,25 +153,39 @@ func (v *Views) sync(ctx context.Context, s *subscription) error {
 	s.stream.Start(transport.Source{
 		Kind:     s.store.Kind(),
 		Position: func() transport.Position { return v.position(s) },
-		Sent: func(objects, bytes int) {
-			s.account.Delivered(resource, objects, bytes)
-			v.Metrics.Delivered(resource, v.Ledger.Group(name), objects, bytes)
-		},
+		Sent:     v.meter(s, n),
 	})
 	return nil
 }
 
-func (v *Views) add(name string, s *subscription) {
+// meter returns the stream's Source.Sent.
+func (v *Views) meter(s *subscription, n *node) func(objects, bytes int) {
+	resource := s.store.Resource().GroupResource().String()
+	own := s.account.Delivered(resource)
+	var group *string
+	var allObjects, groupBytes prometheus.Counter
+	return func(objects, bytes int) {
+		if now := n.group.Load(); now != group {
+			group = now
+			allObjects, groupBytes = v.Metrics.Delivered(resource, *group)
+		}
+		own.Objects.Add(int64(objects))
+		own.Bytes.Add(int64(bytes))
+		allObjects.Add(float64(objects))
+		groupBytes.Add(float64(bytes))
+	}
+}
+
+func (v *Views) add(s *subscription) *node {
+	g, name := v.current.Load(), s.stream.Session().Node()
 	if v.nodes[name] == nil {
-		v.nodes[name] = &node{target: v.current.Load().target(name), subscriptions: map[*subscription]bool{}}
+		v.nodes[name] = &node{target: g.target(name), subscriptions: map[*subscription]bool{}}
+		v.nodes[name].setGroup(v.Ledger.Group(name))
 	}
 	s.node = v.nodes[name]
 	s.node.subscriptions[s] = true
-	key := indexKeyOf(s.store.Resource(), s.selector.Query)
-	if v.index[key] == nil {
-		v.index[key] = map[*subscription]bool{}
-	}
-	v.index[key][s] = true
+	v.regroup(g.chain, s)
+	return s.node
 }
 
 func (v *Views) remove(s *subscription) {
@@ -188,9 +195,6 @@ func (v *Views) remove(s *subscription) {
 	if delete(s.node.subscriptions, s); len(s.node.subscriptions) == 0 {
 		delete(v.nodes, s.node.target.Name())
 	}
-	key := indexKeyOf(s.store.Resource(), s.selector.Query)
-	if delete(v.index[key], s); len(v.index[key]) == 0 {
-		delete(v.index, key)
-	}
+	v.ungroup(s)
 	s.node, v.garbage = nil, true
 }

@@ -54,8 +54,9 @@ type Views struct {
 	maintenance sync.Mutex
 
 	// Touched only while the cache is frozen.
-	nodes map[string]*node
-	index map[indexKey]map[*subscription]bool
+	nodes   map[string]*node
+	cohorts map[cohortKey]*cohort
+	index   map[indexKey][]*cohort
 	// garbage says that results may have lost their last user since Collect.
 	garbage bool
 }
@@ -77,13 +78,21 @@ func (g *generation) release() {
 type node struct {
 	target        *filter.Target
 	subscriptions map[*subscription]bool
+	// group labels the node's metrics. The link's writer reads it.
+	group atomic.Pointer[string]
+}
+
+func (n *node) setGroup(group string) {
+	if old := n.group.Load(); old == nil || *old != group {
+		n.group.Store(&group)
+	}
 }
 
 // New returns Views that serve nothing before SetChain.
 func New(opts Options) *Views {
 	v := &Views{
 		Options: opts, prober: newProber(opts.Cluster), syncTurns: make(chan struct{}, opts.ConcurrentSyncs),
-		nodes: map[string]*node{}, index: map[indexKey]map[*subscription]bool{},
+		nodes: map[string]*node{}, cohorts: map[cohortKey]*cohort{}, index: map[indexKey][]*cohort{},
 	}
 	v.stopListening = opts.Cache.Listen(v.changed)
 	return v
@@ -127,7 +136,14 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	v.maintenance.Lock()
 	defer v.maintenance.Unlock()
 	var old *generation
-	v.Cache.Freeze(func() { old = v.current.Swap(next) })
+	v.Cache.Freeze(func() {
+		old = v.current.Swap(next)
+		for _, n := range v.nodes {
+			for s := range n.subscriptions {
+				v.regroup(chain, s)
+			}
+		}
+	})
 	v.refreshAll()
 	if old != nil {
 		old.release()
@@ -194,7 +210,7 @@ func (v *Views) refreshAll() {
 const refreshChunk = 64
 
 // refresh evaluates all of a subscription's objects, a few at a time so that
-// changes keep flowing. Those that change meanwhile are evaluated by changed.
+// changes keep flowing. Those that appear or go meanwhile are left to changed.
 func (v *Views) refresh(s *subscription, count bool) {
 	objects := s.store.List(s.selector.Query)
 	for len(objects) > 0 {
@@ -207,10 +223,12 @@ func (v *Views) refresh(s *subscription, count bool) {
 			}
 			shared := v.current.Load().shared
 			for _, o := range chunk {
-				if s.store.Get(o.Key()) == o {
+				// changed skips a cohort whose result stayed the same, so it may not have
+				// given this subscription a newer version.
+				if o = s.store.Get(o.Key()); s.selector.Query.Matches(o) {
 					s.evaluate(shared, o)
 					if count {
-						s.countUnfiltered(o)
+						s.account.Unfiltered.Add(unfilteredSize(s.selector, o))
 					}
 				}
 			}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,6 +25,8 @@ type Object struct {
 	nodeName string
 	labels   map[string]string
 	encoding canon.Encoding
+	// annotations is filled at the first lookup, as few objects ever have one.
+	annotations atomic.Pointer[map[string]string]
 }
 
 // NewObject makes the compact form of u.
@@ -66,8 +69,13 @@ func (o *Object) Annotations() map[string]string { return o.stringMap("annotatio
 
 // Annotation looks up one annotation.
 func (o *Object) Annotation(key string) (value string, ok bool) {
-	found := o.metadata("annotations." + gjson.Escape(key))
-	return found.String(), found.Exists()
+	annotations := o.annotations.Load()
+	if annotations == nil {
+		annotations = new(o.Annotations())
+		o.annotations.Store(annotations)
+	}
+	value, ok = (*annotations)[key]
+	return value, ok
 }
 
 // JSON returns the whole object.
@@ -83,13 +91,9 @@ func (o *Object) Equal(other *Object) bool {
 	return o == other || o != nil && other != nil && bytes.Equal(o.JSON(), other.JSON())
 }
 
-func (o *Object) metadata(path string) gjson.Result {
-	return gjson.GetBytes(o.encoding.JSON[o.encoding.Metadata:], path)
-}
-
 func (o *Object) stringMap(field string) map[string]string {
 	var m map[string]string
-	o.metadata(field).ForEach(func(k, v gjson.Result) bool {
+	gjson.GetBytes(o.encoding.JSON[o.encoding.Metadata:], field).ForEach(func(k, v gjson.Result) bool {
 		if m == nil {
 			m = map[string]string{}
 		}

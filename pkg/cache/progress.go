@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,11 +23,11 @@ type progress struct {
 	installed bool
 	kind      string
 	err       error
-	version   uint64    // of the last change or list
-	seen      uint64    // version, or a later bookmark
-	listedAt  time.Time // when the last complete list began
-	begunAt   time.Time // when the running attempt began
-	restart   func()    // ends the running attempt
+	version   atomic.Uint64 // of the last change or list; every send reads it, without the lock
+	seen      uint64        // version, or a later bookmark
+	listedAt  time.Time     // when the last complete list began
+	begunAt   time.Time     // when the running attempt began
+	restart   func()        // ends the running attempt
 }
 
 func (p *progress) step(f func()) {
@@ -46,18 +47,25 @@ func (p *progress) began(at time.Time, restart func()) {
 // listing marks that objects as new as version are about to appear, while the
 // store as a whole is not there yet.
 func (p *progress) listing(version uint64) {
-	p.step(func() { p.version, p.seen = version, min(p.seen, version) })
+	p.step(func() {
+		p.version.Store(version)
+		p.seen = min(p.seen, version)
+	})
 }
 
 func (p *progress) listed(began time.Time, version uint64, kind string, installed bool) {
 	p.step(func() {
 		p.synced, p.installed, p.kind, p.err = true, installed, kind, nil
-		p.version, p.seen, p.listedAt = version, version, began
+		p.version.Store(version)
+		p.seen, p.listedAt = version, began
 	})
 }
 
 func (p *progress) changed(version uint64) {
-	p.step(func() { p.version, p.seen = max(p.version, version), max(p.seen, version) })
+	p.step(func() {
+		p.version.Store(max(p.version.Load(), version))
+		p.seen = max(p.seen, version)
+	})
 }
 
 func (p *progress) bookmarked(version uint64) { p.step(func() { p.seen = max(p.seen, version) }) }
@@ -105,7 +113,7 @@ func (s *Store) Installed() bool { return read(&s.progress, &s.progress.installe
 func (s *Store) Kind() string { return read(&s.progress, &s.progress.kind) }
 
 // Version returns a resourceVersion that nothing in the store is newer than.
-func (s *Store) Version() uint64 { return read(&s.progress, &s.progress.version) }
+func (s *Store) Version() uint64 { return s.progress.version.Load() }
 
 // Err returns why the store is not following the cluster, or nil if it is.
 func (s *Store) Err() error { return read(&s.progress, &s.progress.err) }

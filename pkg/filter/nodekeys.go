@@ -1,6 +1,12 @@
 package filter
 
-import "sync"
+import (
+	"slices"
+	"strconv"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
 
 // nodeKeys is the set of node labels and annotations that a chain declares or
 // has been seen to read, as the questions that would read them.
@@ -18,13 +24,17 @@ func (k *nodeKeys) has(kind questionKind, key string) bool {
 }
 
 func (k *nodeKeys) declare(s *step) {
+	s.declared = []question{{kind: askExists}}
 	for _, key := range s.spec.NodeLabels {
 		k.add(askLabel, key)
+		s.declared = append(s.declared, question{kind: askLabel, key: key})
 	}
 	for _, key := range s.spec.NodeAnnotations {
 		k.add(askAnnotation, key)
+		s.declared = append(s.declared, question{kind: askAnnotation, key: key})
 	}
 	if s.NodeSelector != nil {
+		s.declared = append(s.declared, question{kind: askSelector, selector: &s.NodeSelector})
 		requirements, _ := s.NodeSelector.Requirements()
 		for _, r := range requirements {
 			k.add(askLabel, r.Key())
@@ -64,6 +74,28 @@ func (c *Chain) ReadsNodeLabel(key string) bool {
 // ReadsNodeAnnotation is ReadsNodeLabel for an annotation.
 func (c *Chain) ReadsNodeAnnotation(key string) bool {
 	return c.nodeKeys.has(askAnnotation, key) || c.nodeKeys.has(askAnnotation, AnyKey)
+}
+
+// Signature sums up all that the filters of a resource declare that they read
+// about a node. Nodes with equal signatures share every general result.
+func (c *Chain) Signature(resource schema.GroupResource, t *Target) string {
+	var signature []byte
+	for _, s := range c.steps {
+		if s.appliesTo(resource) {
+			for _, q := range s.declared {
+				a := t.answer(q)
+				signature = strconv.AppendBool(strconv.AppendQuote(signature, a.value), a.ok)
+			}
+		}
+	}
+	return string(signature)
+}
+
+// signatureAnswers reports whether nodes with equal signatures agree on all of some questions.
+func (c *Chain) signatureAnswers(resource schema.GroupResource, asked []question) bool {
+	return !slices.ContainsFunc(asked, func(q question) bool {
+		return !slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(resource) && slices.Contains(s.declared, q) })
+	})
 }
 
 // Distinguishes reports whether the results so far may differ between two

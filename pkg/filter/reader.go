@@ -26,7 +26,11 @@ func (r *reads) merge(other reads) {
 	for _, e := range other.path {
 		r.path = appendNew(r.path, e)
 	}
-	r.facts = append(r.facts, other.facts...)
+	if r.facts == nil {
+		r.facts = slices.Clip(other.facts)
+	} else {
+		r.facts = append(r.facts, other.facts...)
+	}
 }
 
 func appendNew[T comparable](list []T, item T) []T {
@@ -115,6 +119,9 @@ func (r *Reader) record(f fact) *cache.Store {
 	store := r.cache.Store(f.resource)
 	if store == nil {
 		panic(fmt.Sprintf("it read %s, which is not cached", f.resource))
+	}
+	if r.facts == nil {
+		r.facts = make([]fact, 0, 4)
 	}
 	r.facts = append(r.facts, f)
 	return store

@@ -26,7 +26,7 @@ type Shared[T any] struct {
 	results int
 	// watched holds the facts that results have read, and labelKeys counts the
 	// keys in its subjects' label matches.
-	watched   map[subject]map[fact]*watchedFact[T]
+	watched   map[subject][]*watchedFact[T]
 	labelKeys map[schema.GroupVersionResource]map[string]int
 
 	memos     []*entry[T] // oldest first
@@ -47,6 +47,8 @@ type result[T any] struct {
 	value   T
 	facts   []*watchedFact[T]
 	applied []*step
+	// general says that it holds for every node of the same signature.
+	general bool
 	epoch   uint32 // of its last use
 }
 
@@ -62,7 +64,7 @@ func NewShared[T any](chain *Chain, c *cache.Cache, finish func(resource schema.
 	return &Shared[T]{
 		chain: chain, cache: c, finish: finish,
 		entries:   map[*cache.Object]*entry[T]{},
-		watched:   map[subject]map[fact]*watchedFact[T]{},
+		watched:   map[subject][]*watchedFact[T]{},
 		labelKeys: map[schema.GroupVersionResource]map[string]int{},
 		reuses:    make([]int, len(chain.steps)),
 	}
@@ -73,21 +75,41 @@ func (s *Shared[T]) Len() int { return s.results }
 
 // Get returns a node's result for an object that is in the cache.
 func (s *Shared[T]) Get(resource schema.GroupVersionResource, source *cache.Object, target *Target) T {
+	value, _ := s.GetAll(resource, source, target, 1)
+	return value
+}
+
+// General returns a result that is already known, and that holds for every node
+// with the target's Chain.Signature.
+func (s *Shared[T]) General(source *cache.Object, target *Target) (value T, ok bool) {
+	if e := s.entries[source]; e != nil {
+		if r := e.results.find(target); r != nil && r.general {
+			return r.value, true
+		}
+	}
+	return value, false
+}
+
+// GetAll is Get for a number of nodes with the target's Chain.Signature. If the
+// result is not general it is the target's alone, and each of the others needs a Get.
+func (s *Shared[T]) GetAll(resource schema.GroupVersionResource, source *cache.Object, target *Target, nodes int) (value T, general bool) {
 	e := s.entries[source]
 	if e == nil {
 		e = &entry[T]{resource: resource, source: source}
 		s.entries[source] = e
 	}
-	r := e.results.find(target)
+	r, reused := e.results.find(target), 1
 	if r == nil {
-		r = s.compute(e, target)
-	} else {
-		for _, step := range r.applied {
-			s.reuses[step.index]++
-		}
+		r, reused = s.compute(e, target), 0
+	}
+	if r.general {
+		reused += nodes - 1
+	}
+	for _, step := range r.applied {
+		s.reuses[step.index] += reused
 	}
 	r.epoch = s.epoch
-	return r.value
+	return r.value, r.general
 }
 
 func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
@@ -109,7 +131,7 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 			r.facts = append(r.facts, w)
 		}
 	}
-	e.results.insert(target, run.path, r)
+	r.general = s.chain.signatureAnswers(e.resource.GroupResource(), e.results.insert(target, run.path, r))
 	s.results++
 	return r
 }
@@ -127,15 +149,17 @@ func (s *Shared[T]) keepMemo(e *entry[T], m memo) {
 
 func (s *Shared[T]) watch(f fact) *watchedFact[T] {
 	facts := s.watched[f.subject]
+	for _, w := range facts {
+		if w.kind == f.kind && w.key == f.key {
+			return w
+		}
+	}
 	if facts == nil {
-		facts = map[fact]*watchedFact[T]{}
-		s.watched[f.subject] = facts
 		s.countLabelKey(f.subject, 1)
 	}
-	if facts[f] == nil {
-		facts[f] = &watchedFact[T]{fact: f, readers: map[*entry[T]]int{}}
-	}
-	return facts[f]
+	w := &watchedFact[T]{fact: f, readers: map[*entry[T]]int{}}
+	s.watched[f.subject] = append(facts, w)
+	return w
 }
 
 func (s *Shared[T]) countLabelKey(sub subject, delta int) {
@@ -178,11 +202,12 @@ func (s *Shared[T]) unwatch(w *watchedFact[T], e *entry[T]) {
 	if len(w.readers) > 0 {
 		return
 	}
-	delete(s.watched[w.subject], w.fact)
-	if len(s.watched[w.subject]) == 0 {
-		delete(s.watched, w.subject)
-		s.countLabelKey(w.subject, -1)
+	if rest := slices.DeleteFunc(s.watched[w.subject], func(other *watchedFact[T]) bool { return other == w }); len(rest) > 0 {
+		s.watched[w.subject] = rest
+		return
 	}
+	delete(s.watched, w.subject)
+	s.countLabelKey(w.subject, -1)
 }
 
 // Invalidate forgets the results that a change outdates. Those of the changed

@@ -46,6 +46,8 @@ type step struct {
 	Step
 	spec  Spec
 	index int
+	// declared are the questions about a node that the step has announced.
+	declared []question
 }
 
 func (s *step) appliesTo(resource schema.GroupResource) bool {

@@ -22,15 +22,14 @@ func (t *tree[V]) find(target *Target) *V {
 
 // insert adds a value that find missed. path is what its computation asked. The
 // tree may ask in another order, or ask more; the value is still right for
-// every node that arrives at it.
-func (t *tree[V]) insert(target *Target, path []exchange, value *V) {
-	var asked []question
+// every node that arrives at it. insert returns what the tree asks on the way.
+func (t *tree[V]) insert(target *Target, path []exchange, value *V) (asked []question) {
 	for {
 		if t.children == nil {
 			next := slices.IndexFunc(path, func(e exchange) bool { return !slices.Contains(asked, e.question) })
 			if next < 0 {
 				t.value = value
-				return
+				return asked
 			}
 			t.question, t.children = path[next].question, map[answer]*tree[V]{}
 		}

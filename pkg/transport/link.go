@@ -111,11 +111,12 @@ func (l *link) write() {
 	buffer := frameBuffers.Get().(*[1 + maxFrame]byte)
 	defer frameBuffers.Put(buffer)
 	for {
-		frame, now := l.nextFrame(buffer[:0])
+		frame := l.nextFrame(buffer[:0])
 		if frame == nil {
 			return
 		}
-		_ = l.ws.SetWriteDeadline(now.Add(l.timeout)) // it only stores the time
+		// No deadline: a dead link fails the reader, which closes the socket, and a
+		// peer that only sends runs into maxQueued or holds nothing up.
 		if err := l.ws.WriteMessage(websocket.BinaryMessage, frame); err != nil {
 			l.close(websocket.CloseAbnormalClosure, err)
 		}
@@ -123,7 +124,7 @@ func (l *link) write() {
 }
 
 // nextFrame returns nil, and retires the writer, when nothing can be sent.
-func (l *link) nextFrame(frame []byte) ([]byte, time.Time) {
+func (l *link) nextFrame(frame []byte) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for l.cause == nil {
@@ -134,7 +135,7 @@ func (l *link) nextFrame(frame []byte) ([]byte, time.Time) {
 				frame = append(frame, l.pop(&l.urgent)...)
 			}
 			l.lastWrite = time.Now()
-			return frame, l.lastWrite
+			return frame
 		case !l.window.open():
 		case len(l.current) > 0:
 			kind, n := byte(frameBulkPart), maxFrame
@@ -147,7 +148,7 @@ func (l *link) nextFrame(frame []byte) ([]byte, time.Time) {
 			}
 			l.lastWrite = time.Now()
 			l.window.sent(n, l.lastWrite)
-			return frame, l.lastWrite
+			return frame
 		case len(l.bulk) > 0:
 			l.current = l.pop(&l.bulk)
 			continue
@@ -162,7 +163,7 @@ func (l *link) nextFrame(frame []byte) ([]byte, time.Time) {
 		break
 	}
 	l.writing = false
-	return nil, time.Time{}
+	return nil
 }
 
 func (l *link) pop(lane *[][]byte) []byte {

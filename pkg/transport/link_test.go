@@ -104,7 +104,7 @@ func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 	l := newPair(t).idleLink()
 	l.enqueue(&l.bulk, make([]byte, 1<<20))
 	sent := 0
-	for frame, _ := l.nextFrame(nil); frame != nil; frame, _ = l.nextFrame(nil) {
+	for frame := l.nextFrame(nil); frame != nil; frame = l.nextFrame(nil) {
 		sent += len(frame) - 1
 	}
 	if sent < minWindow || sent > minWindow+maxFrame {
@@ -112,7 +112,7 @@ func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 	}
 	l.writing = true
 	l.send(record(recPing, nil))
-	if frame, _ := l.nextFrame(nil); !bytes.Equal(frame, []byte{frameUrgent, byte(recPing), 0}) {
+	if frame := l.nextFrame(nil); !bytes.Equal(frame, []byte{frameUrgent, byte(recPing), 0}) {
 		t.Errorf("the next frame is %x", frame)
 	}
 }

@@ -83,8 +83,8 @@ func (o *Object) tag() uint64 {
 	return o.gist
 }
 
-// serves reports whether a node that has o needs nothing to have other. Either may be nil.
-func (o *Object) serves(other *Object) bool {
+// Serves reports whether a node that has o needs nothing to have other. Either may be nil.
+func (o *Object) Serves(other *Object) bool {
 	if o == other || o == nil || other == nil {
 		return o == other
 	}

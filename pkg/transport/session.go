@@ -187,11 +187,16 @@ func (s *Session) remove(stream *Stream) (removed bool) {
 
 // pull builds the next bulk message from the streams whose turn it is.
 func (s *Session) pull() (message []byte, more bool) {
-	var batches []batch
+	batches := make([]batch, 0, 4)
 	s.mu.Lock()
 	for room := batchSize; room > 0 && len(s.ready) > 0; {
 		stream := s.ready[0]
-		s.ready[0], s.ready, stream.ready = nil, s.ready[1:], false
+		stream.ready = false
+		if s.ready[0] = nil; len(s.ready) == 1 {
+			s.ready = s.ready[:0] // keeps the room for the next change
+		} else {
+			s.ready = s.ready[1:]
+		}
 		switch {
 		case stream.phase == summarising:
 			stream.phase = awaiting

@@ -92,7 +92,7 @@ func (s *Stream) Set(id ID, o *Object) {
 		e = entry{want: o, present: o != nil && !o.hold}
 	case e.change != nil:
 		e.want = o
-	case e.want.serves(o):
+	case e.want.Serves(o):
 		return
 	default:
 		s.enqueue(id, &e, e.want)
@@ -245,7 +245,7 @@ func (s *Stream) take(room *int) batch {
 		c := s.changes.Front().Value.(*change)
 		e := s.entries[c.id]
 		s.dequeue(&e)
-		if c.base != nil && c.base.serves(e.want) {
+		if c.base != nil && c.base.Serves(e.want) {
 			e.want = c.base
 		} else {
 			b.steps = append(b.steps, step{c.id, c.base, e.want, e.exact})
@@ -269,7 +269,8 @@ func (b batch) appendTo(dst []byte, p *packer) []byte {
 		return dst
 	}
 	s, start := b.stream, len(dst)
-	dst = appendRecord(dst, recBegin, fields{}.uint(s.offer.stream))
+	dst = slices.Grow(dst, 128) // room for a small delta, in one allocation
+	dst = appendRecord(dst, recBegin, make(fields, 0, 16).uint(s.offer.stream))
 	if len(b.steps) == 1 {
 		// The usual case, and the one in which all nodes need the same bytes.
 		dst = b.steps[0].appendTo(dst, p)
@@ -285,8 +286,13 @@ func (b batch) appendTo(dst []byte, p *packer) []byte {
 	if b.synced {
 		dst = appendRecord(dst, recSynced, position.append(nil).string(s.source.Kind))
 	} else {
-		moved := slices.DeleteFunc(slices.Clone(position), func(m Mark) bool { return slices.Contains(s.sent, m) })
-		dst = appendRecord(dst, recCommit, moved.append(nil))
+		moved := make(Position, 0, 8)
+		for _, m := range position {
+			if !slices.Contains(s.sent, m) {
+				moved = append(moved, m)
+			}
+		}
+		dst = appendRecord(dst, recCommit, moved.append(make(fields, 0, 64)))
 	}
 	s.sent = position
 	if s.source.Sent != nil {

@@ -1,0 +1,95 @@
+// Package fastdecode makes a dynamic client that parses each response once.
+//
+// The stock client parses a watch event four times and a list three, to learn
+// their kinds. For the proxy that is most of the cost of a change.
+package fastdecode
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"edgeproxy.io/edgeproxy/internal/canon"
+	"edgeproxy.io/edgeproxy/internal/cow"
+)
+
+// NewClient is dynamic.NewForConfig.
+func NewClient(cluster *rest.Config) (dynamic.Interface, error) {
+	config := dynamic.ConfigFor(cluster)
+	config.GroupVersion, config.ContentType, config.AcceptContentTypes = nil, runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	config.NegotiatedSerializer = negotiator{config.NegotiatedSerializer}
+	client, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return dynamic.New(client), nil
+}
+
+type negotiator struct{ runtime.NegotiatedSerializer }
+
+func (n negotiator) SupportedMediaTypes() []runtime.SerializerInfo {
+	infos := slices.Clone(n.NegotiatedSerializer.SupportedMediaTypes())
+	for i, info := range infos {
+		if info.MediaType == runtime.ContentTypeJSON {
+			stream := *info.StreamSerializer
+			stream.Serializer = decoder{stream.Serializer}
+			infos[i].Serializer, infos[i].StreamSerializer = decoder{info.Serializer}, &stream
+		}
+	}
+	return infos
+}
+
+// decoder takes the common cases, and leaves the rest, errors included, to the stock one.
+type decoder struct{ runtime.Serializer }
+
+func (d decoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	switch into := into.(type) {
+	case *metav1.WatchEvent:
+		// The framer has found data to be valid JSON.
+		if object := gjson.GetBytes(data, "object"); object.IsObject() {
+			into.Type, into.Object.Raw = gjson.GetBytes(data, "type").String(), []byte(object.Raw)
+			return into, new(metav1.Unversioned.WithKind(metav1.WatchEventKind)), nil
+		}
+	case *unstructured.UnstructuredList:
+		if content, ok := parse(data); ok && fillList(into, content) {
+			return into, new(into.GroupVersionKind()), nil
+		}
+	case nil:
+		if content, ok := parse(data); ok {
+			u := cow.Object(content)
+			return u, new(u.GroupVersionKind()), nil
+		}
+	}
+	return d.Serializer.Decode(data, defaults, into)
+}
+
+func parse(data []byte) (map[string]any, bool) {
+	content, err := canon.Unmarshal(data)
+	kind := cow.String(content, "kind")
+	return content, err == nil && kind != "" && kind != "Status"
+}
+
+func fillList(list *unstructured.UnstructuredList, content map[string]any) bool {
+	items := cow.List(content, "items")
+	delete(content, "items")
+	list.Object, list.Items = content, make([]unstructured.Unstructured, len(items))
+	for i, item := range items {
+		object, ok := item.(map[string]any)
+		if !ok {
+			return false
+		}
+		// The items of built-in lists carry no kind.
+		if object["kind"] == nil && object["apiVersion"] == nil {
+			object["kind"], object["apiVersion"] = strings.TrimSuffix(list.GetKind(), "List"), list.GetAPIVersion()
+		}
+		list.Items[i].Object = object
+	}
+	return true
+}

@@ -74,6 +74,12 @@ func TestWhatStripRemovedIsRestored(t *testing.T) {
 		"merge patch": func(s *site, path string, stripped reply) {
 			s.patch(e.Clients, path, mergePatch, label(stripped)).is(http.StatusOK)
 		},
+		"strategic patch": func(s *site, path string, stripped reply) {
+			s.patch(e.Clients, path, strategicPatch, label(stripped)).is(http.StatusOK)
+		},
+		"JSON patch": func(s *site, path string, stripped reply) {
+			s.patch(e.Clients, path, jsonPatch, `[{"op":"replace","path":"","value":`+label(stripped)+`}]`).is(http.StatusOK)
+		},
 		"apply patch": func(s *site, path string, stripped reply) {
 			s.patch(e.Clients, path, applyPatch, label(stripped)).is(http.StatusOK)
 		},

@@ -19,6 +19,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/admin"
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/footprint"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/certs"
@@ -132,6 +133,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { return a.identity.Run(ctx) })
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
+	group.Go(func() error { footprint.Keep(ctx); return nil })
 	for _, port := range ports.api {
 		group.Go(func() error {
 			return admin.Run(ctx, &http.Server{

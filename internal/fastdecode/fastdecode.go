@@ -5,6 +5,8 @@
 package fastdecode
 
 import (
+	"bufio"
+	"io"
 	"slices"
 	"strings"
 
@@ -39,11 +41,38 @@ func (n negotiator) SupportedMediaTypes() []runtime.SerializerInfo {
 	for i, info := range infos {
 		if info.MediaType == runtime.ContentTypeJSON {
 			stream := *info.StreamSerializer
-			stream.Serializer = decoder{stream.Serializer}
+			stream.Serializer, stream.Framer = decoder{stream.Serializer}, lineFramer{stream.Framer}
 			infos[i].Serializer, infos[i].StreamSerializer = decoder{info.Serializer}, &stream
 		}
 	}
 	return infos
+}
+
+// lineFramer finds events without parsing them: an API server writes one a line.
+type lineFramer struct{ runtime.Framer }
+
+func (lineFramer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
+	return &lineReader{Closer: body, lines: bufio.NewReaderSize(body, 64<<10)}
+}
+
+type lineReader struct {
+	io.Closer
+	lines *bufio.Reader
+	rest  []byte // of the line that is being read
+}
+
+// Read returns io.ErrShortBuffer while a frame has more to come, as framers do.
+func (r *lineReader) Read(p []byte) (n int, err error) {
+	if len(r.rest) == 0 {
+		if r.rest, err = r.lines.ReadBytes('\n'); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, r.rest)
+	if r.rest = r.rest[n:]; len(r.rest) > 0 {
+		return n, io.ErrShortBuffer
+	}
+	return n, nil
 }
 
 // decoder takes the common cases, and leaves the rest, errors included, to the stock one.
@@ -52,7 +81,7 @@ type decoder struct{ runtime.Serializer }
 func (d decoder) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
 	switch into := into.(type) {
 	case *metav1.WatchEvent:
-		// The framer has found data to be valid JSON.
+		// The object is checked when it is parsed, in the next call.
 		if object := gjson.GetBytes(data, "object"); object.IsObject() {
 			into.Type, into.Object.Raw = gjson.GetBytes(data, "type").String(), []byte(object.Raw)
 			return into, new(metav1.Unversioned.WithKind(metav1.WatchEventKind)), nil

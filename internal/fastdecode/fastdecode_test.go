@@ -1,6 +1,7 @@
 package fastdecode_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -16,7 +17,7 @@ import (
 func TestAgreesWithTheStockClient(t *testing.T) {
 	cluster, ctx := rig.NewCluster(t, rig.ClusterOptions{}), t.Context()
 	service := rig.Service("default", "web")
-	service.Annotations = map[string]string{"awkward": `"object":{"type":"é<"}` + "\n"}
+	service.Annotations = map[string]string{"awkward": `"object":{"type":"é<"}` + strings.Repeat("\n", 70_000)}
 	rig.Check(t, cluster.ApplyObjects(ctx, service))
 	named := metav1.ListOptions{FieldSelector: "metadata.name=web"}
 

@@ -28,6 +28,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # The dashboards use the classic schema on purpose: its successor needs Grafana 12.
+      - linters: [staticcheck]
+        text: "SA1019: dashboard.(New)?DashboardBuilder is deprecated"
 
 formatters:
   enable:

@@ -54,7 +54,7 @@ func (f files) loadWith(keyFile string) (*tls.Certificate, error) {
 // settle finishes a save that was interrupted.
 func (f files) settle() error {
 	if _, err := f.loadWith(f.nextKey()); err != nil {
-		return nil // No key is staged, or its certificate has yet to come.
+		return nil //nolint:nilerr // No key is staged, or its certificate has yet to come.
 	}
 	if _, staged, _ := f.load(); staged {
 		return atomicfile.Rename(f.nextKey(), f.key)

@@ -28,10 +28,10 @@ type Filter interface {
 }
 
 const (
-	// AnyResource, as the Resource of an entry in Spec.Resources, matches every
-	// resource of every group.
+	// AnyResource matches every resource of every group, as the Resource of an
+	// entry in Spec.Resources.
 	AnyResource = "*"
-	// AnyKey, in Spec.NodeLabels or Spec.NodeAnnotations, stands for every key.
+	// AnyKey stands for every key, in Spec.NodeLabels or Spec.NodeAnnotations.
 	AnyKey = "*"
 )
 
@@ -72,7 +72,8 @@ func Replace(changed *unstructured.Unstructured) Result { return Result{object: 
 func Hide() Result { return Result{hidden: true} }
 
 // WatchOnly limits the result to lists and watches: a get, and the response to
-// a write, carry the object as if the filter had kept it.
+// a write, carry the object as if the filter had kept it. A get that the agent
+// answers from its store, as it must without a link, has only the watch's copy.
 func (r Result) WatchOnly() Result {
 	r.watchOnly = true
 	return r

@@ -37,7 +37,7 @@ func golden(t interface{ Fatal(...any) }) (arrows []string, messages [][]byte) {
 
 // converse is the golden conversation. exchange moves messages until all is said.
 // It returns what each end made of it.
-func converse(t *testing.T, p *pair, exchange func()) (agent, proxy []string) {
+func converse(p *pair, exchange func()) (agent, proxy []string) {
 	long := strings.Repeat("0123456789", 40)
 	stale := thing("stale", "old", 1, true)
 	same := thing("same", long, 1, false)
@@ -87,7 +87,7 @@ func converse(t *testing.T, p *pair, exchange func()) (agent, proxy []string) {
 func TestGoldenConversation(t *testing.T) {
 	arrows, messages := golden(t)
 	p := newPair(t)
-	agent, proxy := converse(t, p, func() {
+	agent, proxy := converse(p, func() {
 		// What an end says now only tells whose turn it is.
 		for len(messages) > 0 {
 			up, down := queued(p.conn.link), queued(p.session.link)

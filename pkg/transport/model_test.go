@@ -3,6 +3,7 @@ package transport
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,7 +66,7 @@ func (p *pair) deliver(arrow string, message []byte, handle func(recordType, *sc
 func queued(l *link) (messages [][]byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	messages, l.urgent, l.bulk, l.queued = append(l.urgent, l.bulk...), nil, nil, 0
+	messages, l.urgent, l.bulk, l.queued = slices.Concat(l.urgent, l.bulk), nil, nil, 0
 	return messages
 }
 

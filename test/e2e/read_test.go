@@ -186,7 +186,7 @@ func (r *reader) open(path, accept string) (status int, contentType string, body
 	request.Header.Set("Accept", accept)
 	config := rest.CopyConfig(r.Config)
 	config.Timeout = rig.Patience
-	response, err := rig.Must(rest.HTTPClientFor(config))(r).Do(request) //nolint:bodyclose // closed with the test
+	response, err := rig.Must(rest.HTTPClientFor(config))(r).Do(request)
 	rig.Check(r, err)
 	r.Cleanup(func() { _ = response.Body.Close() })
 	return response.StatusCode, response.Header.Get("Content-Type"), response.Body

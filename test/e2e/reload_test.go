@@ -76,7 +76,7 @@ func TestReloadFaults(t *testing.T) {
 		"bad-rule": func() error {
 			return s.proxy.WriteConfig(`filters: [{type: cel, name: bad-rule, resources: [configmaps], match: "1 +", drop: true}]`)
 		},
-		"fliters":      func() error { return s.proxy.WriteConfig("fliters: []") },
+		"filterz":      func() error { return s.proxy.WriteConfig("filterz: []") },
 		"empty":        func() error { return rig.WriteFile(s.proxy.ConfigFile, nil) },
 		"no such file": func() error { return os.Remove(s.proxy.ConfigFile) },
 	} {

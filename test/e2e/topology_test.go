@@ -82,12 +82,13 @@ func TestChangesReachExactlyTheAffectedNodes(t *testing.T) {
 			s.awaitAddresses(e, addresses...)
 		}
 		for i, e := range edges {
-			if views[i] == want[i] {
+			switch views[i] {
+			case want[i]:
 				s.same("objects sent to an unaffected node", s.sentObjects(e), before[i])
-			} else if views[i] != "" {
-				s.awaitMetric(s.proxy.Admin, before[i]+1, "edgeproxy_node_sent_objects_total", "node", e.Node)
-			} else {
+			case "":
 				s.awaitAbove(s.proxy.Admin, 0, "edgeproxy_node_sent_objects_total", "node", e.Node)
+			default:
+				s.awaitMetric(s.proxy.Admin, before[i]+1, "edgeproxy_node_sent_objects_total", "node", e.Node)
 			}
 		}
 		views = want

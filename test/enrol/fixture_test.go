@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http/httptest"
@@ -138,7 +139,7 @@ func (n *node) awaitCertificate(t *testing.T, old *tls.Certificate) (pair *tls.C
 	t.Helper()
 	rig.Eventually(t, func() (err error) {
 		if pair, err = n.identity.Certificate(); err != nil || (old != nil && pair.Leaf.Equal(old.Leaf)) {
-			return fmt.Errorf("no new certificate (%v); log:\n%s", err, rig.Must(os.ReadFile(n.logFile))(t))
+			return errors.Join(err, fmt.Errorf("no new certificate; log:\n%s", rig.Must(os.ReadFile(n.logFile))(t)))
 		}
 		return nil
 	})

@@ -115,7 +115,8 @@ func testRefusals(t *testing.T, p pair) {
 	for path, host := range map[string]string{"v1/nodes": "page.example", "v1/explain": "page.example", "peer/v1/nodes": "localhost"} {
 		request := rig.Must(http.NewRequestWithContext(ctx, http.MethodGet, p.a.AdminURL()+fleet.Prefix+path, nil))(t)
 		request.Host = host
-		response := rig.Must(http.DefaultClient.Do(request))(t)
+		response, err := http.DefaultClient.Do(request)
+		rig.Check(t, err)
 		rig.Check(t, response.Body.Close())
 		if response.StatusCode != http.StatusUnauthorized {
 			t.Errorf("%s as %s gives %s", path, host, response.Status)

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -149,7 +150,7 @@ func (c *cloud) awaitGone(t testing.TB, name string) {
 		if apierrors.IsNotFound(err) {
 			return nil
 		}
-		return fmt.Errorf("pod %s is not gone (error: %v)", name, err)
+		return errors.Join(err, fmt.Errorf("pod %s is not gone", name))
 	})
 }
 

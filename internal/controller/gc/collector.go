@@ -102,7 +102,7 @@ func (c *Collector) delete(ctx context.Context, f Finding) error {
 		c.Metrics.deleteErrors.WithLabelValues(f.Resource).Inc()
 		return err
 	}
-	return nil
+	return nil //nolint:nilerr // an object that is gone or has changed is no failure
 }
 
 func (c *Collector) deleted(f Finding, message string) {

@@ -58,7 +58,8 @@ func TestGarbageNeverFailsOrHidesAPod(t *testing.T) {
 		for _, rig := range bothOrders(t) {
 			out := rig.Watch(node, in).Object
 			if out == nil {
-				t.Fatal("the pod was hidden")
+				t.Error("the pod was hidden")
+				continue
 			}
 			held, containers := 0, podview.Containers(out.Object)
 			for _, c := range containers {

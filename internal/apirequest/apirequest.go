@@ -23,9 +23,14 @@ import (
 	"edgeproxy.io/edgeproxy/internal/canon"
 )
 
-// ColumnsPath, followed by GROUP/VERSION/PLURAL, is answered by the proxy itself
-// with a custom resource's printer columns.
-const ColumnsPath = "/edgeproxy.io/columns/"
+const (
+	// ColumnsPath is answered by the proxy itself. Followed by GROUP/VERSION/PLURAL,
+	// it gives a custom resource's printer columns.
+	ColumnsPath = "/edgeproxy.io/columns/"
+	// ViewHeader is on a response whose object a filter has changed in a way that
+	// is not restorable. Its value changes when the filtered object does.
+	ViewHeader = "Edgeproxy-View"
+)
 
 // Info is a request's meaning.
 type Info struct {
@@ -68,6 +73,15 @@ func Parse(method, uri string) (*Info, error) {
 
 // URI returns the path and the query.
 func (i *Info) URI() string { return (&url.URL{Path: i.Path, RawQuery: i.Query.Encode()}).RequestURI() }
+
+// ObjectPath returns the escaped path of the object, without any subresource.
+func (i *Info) ObjectPath() string {
+	path := i.Path
+	if i.Subresource != "" {
+		path = strings.TrimSuffix(path, "/"+strings.Join(i.Parts[2:], "/"))
+	}
+	return (&url.URL{Path: path}).EscapedPath()
+}
 
 // GVR returns the resource.
 func (i *Info) GVR() schema.GroupVersionResource {

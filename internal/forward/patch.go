@@ -79,7 +79,7 @@ func (x *exchange) replacesParts() bool {
 // patch lets the API server work out the result in a dry run, checks that, and
 // then sends the patch for the version that was checked.
 func (x *exchange) patch(ctx context.Context, stored *unstructured.Unstructured, outcome filter.Outcome) (none transport.Response, err error) {
-	changed := slices.ContainsFunc(outcome.Trace, func(s filter.StepTrace) bool { return s.Verdict == filter.Changed && !s.Restorable })
+	changed := alters(outcome)
 	_, stripped := restore(outcome, outcome.Object.Object)
 	if !changed && !stripped && !x.ownLabels() {
 		return x.send(ctx, x.request)

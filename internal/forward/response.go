@@ -4,10 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 
+	"github.com/cespare/xxhash/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"edgeproxy.io/edgeproxy/internal/apirequest"
 	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/selector"
@@ -22,7 +26,7 @@ func (x *exchange) filterResponse(response transport.Response) (transport.Respon
 	if err != nil {
 		return response, apierrors.NewInternalError(fmt.Errorf("the API server's response cannot be filtered: %w", err))
 	}
-	u := cow.Object(content)
+	u, altered := cow.Object(content), false
 	switch {
 	case !x.info.IsOwnKind(u.GetAPIVersion(), u.GetKind()):
 		return response, nil
@@ -30,12 +34,14 @@ func (x *exchange) filterResponse(response transport.Response) (transport.Respon
 		content, err = x.filterList(u)
 	default:
 		x.remember(response.Body)
-		content, err = x.filterObject(u)
+		content, altered, err = x.filterObject(u)
 	}
 	if err != nil {
 		return response, err
 	}
-	response.Body, err = json.Marshal(content)
+	if response.Body, err = json.Marshal(content); altered {
+		response.Header.Set(apirequest.ViewHeader, strconv.FormatUint(xxhash.Sum64(response.Body), 36))
+	}
 	return response, err
 }
 
@@ -43,17 +49,22 @@ func (x *exchange) filter(u *unstructured.Unstructured, direct, explain bool) fi
 	return x.filters.Filter(x.caller.Node, filter.Request{Resource: x.info.GVR(), Object: u, Direct: direct, Explain: explain})
 }
 
-func (x *exchange) filterObject(u *unstructured.Unstructured) (map[string]any, error) {
-	switch outcome := x.filter(u, true, false); {
+func (x *exchange) filterObject(u *unstructured.Unstructured) (content map[string]any, altered bool, err error) {
+	switch outcome := x.filter(u, true, x.chain.Shields(x.info.GR())); {
 	case outcome.Object != nil:
-		return outcome.Object.Object, nil
+		return outcome.Object.Object, alters(outcome), nil
 	case x.info.Verb != "get":
-		return receipt(u), nil
+		return receipt(u), true, nil
 	case outcome.Held:
-		return nil, x.held(x.info.Name)
+		return nil, false, x.held(x.info.Name)
 	default:
-		return nil, apierrors.NewNotFound(x.info.GR(), x.info.Name)
+		return nil, false, apierrors.NewNotFound(x.info.GR(), x.info.Name)
 	}
+}
+
+// alters reports whether a filter that is not restorable changed the object.
+func alters(outcome filter.Outcome) bool {
+	return slices.ContainsFunc(outcome.Trace, func(s filter.StepTrace) bool { return s.Verdict == filter.Changed && !s.Restorable })
 }
 
 // held is a 503, on which the agent answers a read from the copy that it has.

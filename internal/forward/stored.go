@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
-	"strings"
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,25 +25,16 @@ const (
 // Purge forgets the remembered objects.
 func (f *Forwarder) Purge() { f.recent.Purge() }
 
-// objectPath is the path of the object, without any subresource.
-func (x *exchange) objectPath() string {
-	path := x.info.Path
-	if x.info.Subresource != "" {
-		path = strings.TrimSuffix(path, "/"+strings.Join(x.info.Parts[2:], "/"))
-	}
-	return (&url.URL{Path: path}).EscapedPath()
-}
-
 func (x *exchange) remember(object []byte) {
 	if x.info.Verb == "update" && len(object) <= recentSize && !x.info.Query.Has("dryRun") {
-		x.recent.Add(x.objectPath(), object)
+		x.recent.Add(x.info.ObjectPath(), object)
 	}
 }
 
 // stored returns the object as the cluster has it, or nil if there is none. A
 // remembered copy will do if it has the version that the write depends on.
 func (x *exchange) stored(ctx context.Context, version string) (*unstructured.Unstructured, error) {
-	path := x.objectPath()
+	path := x.info.ObjectPath()
 	data, ok := x.recent.Get(path)
 	if !ok || version == "" || gjson.GetBytes(data, "metadata.resourceVersion").String() != version {
 		response, err := x.send(ctx, transport.Request{Method: http.MethodGet, URI: path, Header: http.Header{"Accept": {runtime.ContentTypeJSON}}})

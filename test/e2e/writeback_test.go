@@ -209,3 +209,14 @@ func TestRootCAHasTheAgentsAppended(t *testing.T) {
 	s.remove(rootCA)
 	s.send(e.Clients, http.MethodPost, s.core("configmaps"), local.with("", "metadata", "resourceVersion")).is(http.StatusForbidden, "would store the CA")
 }
+
+func TestCopyFromBeforeAViewChangeConflictsWithoutASubscription(t *testing.T) {
+	s := newSite(t, topologyConfig)
+	e := s.join(inGroup(unique("north")))
+	s.grant(e.user(), fullRule("discovery.k8s.io", "endpointslices"))
+	s.publish(e.Node, newNode(t, nil))
+	path := s.grouped("discovery.k8s.io/v1", "endpointslices/web")
+	filtered := s.await(e.Clients, path, http.StatusOK, "10.0.0.1")
+	s.reload("")
+	s.send(e.Clients, http.MethodPut, path, filtered.body).is(http.StatusConflict)
+}

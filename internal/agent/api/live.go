@@ -5,13 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 
 	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/apirequest"
 	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -58,8 +58,9 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	kind := kindOf(response.Body)
 	items := gjson.GetBytes(response.Body, "items")
 	if q.info.Verb != "list" && q.info.Verb != "deletecollection" || kind.Kind == "Status" {
-		if kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind) {
-			response.Body = q.localise(response.Body)
+		// What a dry run shows has no version of its own.
+		if !q.info.Query.Has("dryRun") && (kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind)) {
+			response.Body = q.localise(response.Body, response.Header.Get(apirequest.ViewHeader))
 		}
 		return q.writeObject(ctx, response.Code, response.Body)
 	}
@@ -70,18 +71,18 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	}
 	var objects [][]byte
 	for _, item := range items.Array() {
-		objects = append(objects, q.localise([]byte(item.Raw)))
+		objects = append(objects, q.localise([]byte(item.Raw), ""))
 	}
 	kind.Kind = kind.Kind[:max(len(kind.Kind)-len("List"), 0)]
 	return q.writeList(ctx, kind, meta, objects)
 }
 
 // localise is local for an object from a live response.
-func (q *request) localise(object []byte) []byte {
+func (q *request) localise(object []byte, view string) []byte {
 	metadata := gjson.GetBytes(object, "metadata")
 	key := types.NamespacedName{Namespace: metadata.Get("namespace").String(), Name: metadata.Get("name").String()}
 	if cluster := metadata.Get("resourceVersion").Uint(); cluster != 0 {
-		if local := q.Store.LocalVersion(q.info.GR(), key, cluster); local != cluster {
+		if local := q.Store.LocalVersion(q.info.GR(), key, cluster, view); local != cluster {
 			if content, err := canon.Unmarshal(object); err == nil {
 				object, _ = json.Marshal(cow.Set(content, formatVersion(local), "metadata", "resourceVersion")) // it was JSON a moment ago
 			}
@@ -100,16 +101,17 @@ func (q *request) serveGet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if text != "" {
+	// A stored pod may carry a change that is meant for watches only.
+	if text != "" && !q.info.Is("pods") {
 		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
 			q.answeredBy("store")
 			return q.writeObject(ctx, http.StatusOK, q.local(item))
 		}
-		// The cluster does not know local versions, and its latest is new enough.
-		q.info.Query.Del("resourceVersion")
 	}
+	// The cluster does not know local versions, and its latest is new enough.
+	q.info.Query.Del("resourceVersion")
 
-	read := store.Read{Path: (&url.URL{Path: q.info.Path}).EscapedPath(), Resource: q.info.GVR(), Key: q.info.Key()}
+	read := store.Read{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Key: q.info.Key()}
 	response, failure := q.Link.Do(ctx, q.outgoing(nil))
 	if unanswered(response, failure) {
 		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())

@@ -44,6 +44,9 @@ func (q *request) serveWrite(ctx context.Context) error {
 	if q.info.Verb == "create" && q.info.Is("serviceaccounts") && q.info.Subresource == "token" && q.caller.Token == "" && !q.info.Query.Has("dryRun") {
 		return q.serveToken(ctx, body)
 	}
+	if err := q.refreshView(ctx); err != nil {
+		return err
+	}
 	if q.Store.Raised(q.info.GR(), q.info.Key()) {
 		body = q.translate(body)
 	}
@@ -60,6 +63,23 @@ func (q *request) serveWrite(ctx context.Context) error {
 	}
 	q.answeredBy("link")
 	return q.answer(ctx, response)
+}
+
+// refreshView reads an object again whose filtered copy a client may be writing
+// back. If its view has changed, that raises its version and the copy conflicts.
+// The proxy's own check would miss what the filters no longer hide.
+func (q *request) refreshView(ctx context.Context) error {
+	if q.info.Verb != "update" && q.info.Verb != "patch" || !q.Store.ShownFiltered(q.info.GR(), q.info.Key()) {
+		return nil
+	}
+	response, err := q.Link.Do(ctx, transport.Request{Method: http.MethodGet, URI: q.info.ObjectPath(), Token: q.caller.Token})
+	if unanswered(response, err) {
+		return apierrors.NewServiceUnavailable("the write was not sent, because the object could not be read to check it")
+	}
+	if response.Code == http.StatusOK {
+		q.localise(response.Body, response.Header.Get(apirequest.ViewHeader))
+	}
+	return nil
 }
 
 // translate puts the cluster's version in place of the local one on which a

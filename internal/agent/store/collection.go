@@ -114,12 +114,17 @@ func (c *Collection) ready() (bool, error) {
 	case c.refused():
 		return false, c.failure
 	case c.complete:
-		return c.fresh || down || c.failure != nil || time.Since(c.subscribed) >= resumeWait, nil
+		return c.fresh || down || c.stalled(), nil
 	case down:
 		return false, errNeverSynced(c.key.Query)
 	default:
 		return false, c.failure
 	}
+}
+
+// stalled reports whether a stored collection cannot be brought up to date for now.
+func (c *Collection) stalled() bool {
+	return c.failure != nil || time.Since(c.subscribed) >= resumeWait
 }
 
 // covers reports whether the collection holds an object if that exists at all.

@@ -46,7 +46,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 	b.expectEvents(c, 20, "MODIFIED a@21")
 	translates("a", 21, 10)
 	translates("a", 10, StaleVersion) // that copy may lack what the view now has
-	if got := b.LocalVersion(things.Resource.GroupResource(), key("a"), 10); got != 21 {
+	if got := b.LocalVersion(things.Resource.GroupResource(), key("a"), 10, ""); got != 21 {
 		t.Errorf("a live read shows version %d after watchers saw 21", got)
 	}
 

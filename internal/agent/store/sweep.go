@@ -114,18 +114,13 @@ func confidential(resource schema.GroupVersionResource) bool {
 // sweepAliases forgets the aliases of objects that only a live read has shown,
 // or that are gone.
 func (s *Store) sweepAliases() {
-	for resource, v := range s.versions {
+	for _, v := range s.versions {
 		for key, a := range v.aliases {
 			if time.Since(a.made) < s.Linger {
 				continue
 			}
-			a.made = time.Now()
-			held := false
-			for _, c := range s.collections {
-				held = held || c.versions == v && c.items[key] != nil
-			}
-			if !held {
-				delete(s.versions[resource].aliases, key)
+			if a.made = time.Now(); !s.holds(v, key) {
+				delete(v.aliases, key)
 			}
 		}
 	}

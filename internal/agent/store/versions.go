@@ -20,6 +20,7 @@ const StaleVersion = 1
 type versions struct {
 	clock   uint64 // the highest version given out
 	aliases map[types.NamespacedName]*alias
+	shown   map[types.NamespacedName]shown
 }
 
 type alias struct {
@@ -37,7 +38,7 @@ type alias struct {
 func (s *Store) versionsOf(resource schema.GroupResource) *versions {
 	v := s.versions[resource]
 	if v == nil {
-		v = &versions{aliases: map[types.NamespacedName]*alias{}}
+		v = &versions{aliases: map[types.NamespacedName]*alias{}, shown: map[types.NamespacedName]shown{}}
 		s.versions[resource] = v
 	}
 	return v
@@ -73,14 +74,6 @@ func (v *versions) assign(key types.NamespacedName, cluster, tag uint64, viewCha
 	}
 	v.aliases[key] = next
 	return local
-}
-
-// LocalVersion returns the version under which to show an object that came in a
-// live response.
-func (s *Store) LocalVersion(resource schema.GroupResource, key types.NamespacedName, cluster uint64) uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.versionsOf(resource).assign(key, cluster, 0, false, 0)
 }
 
 // Raised reports whether an object's local version differs from the cluster's.

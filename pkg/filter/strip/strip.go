@@ -78,16 +78,20 @@ func checkRemovable(path []string, includesPods bool) error {
 	}
 	for _, list := range []string{"containers", "initContainers", "ephemeralContainers"} {
 		if includesPods && reaches(path, []string{"spec", list}) {
-			return fmt.Errorf("that would change or remove a pod's spec.%s, and so what the node runs; list resources without pods, or use a cel filter", list)
+			return fmt.Errorf("that would remove a container or an image from a pod's spec.%s, and so stop it; list resources without pods, or use a cel filter", list)
 		}
 	}
 	return nil
 }
 
-// reaches reports whether removing path can remove a list or anything in its items.
+// reaches reports whether removing path can remove a list of containers, one of
+// them, or its name or image.
 func reaches(path, list []string) bool {
 	if len(path) <= len(list) {
 		return covers(path, list)
+	}
+	if field := path[len(list)+1:]; len(field) > 0 && !covers(field, []string{"name"}) && !covers(field, []string{"image"}) {
+		return false
 	}
 	item := path[len(list)]
 	_, err := strconv.Atoi(item)

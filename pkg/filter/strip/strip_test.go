@@ -40,7 +40,7 @@ func TestStrip(t *testing.T) {
 		{"every value", "fields: [/spec/*/a]", widget("", "m: {a: 1}, o: {a: 2, b: 3}"), widget("", "m: {}, o: {b: 3}")},
 		{"a last wildcard empties", "{fields: [/spec/*/*], resources: [widgets.example.com]}", widget("", "l: [1], m: {a: 1}, s: 1"), widget("", "l: [], m: {}, s: 1")},
 		{"indexes refer to the original", "fields: [/spec/l/0, /spec/l/1, /spec/l/9]", widget("", "l: [a, b, c]"), widget("", "l: [c]")},
-		{"a wildcard beside a key", "fields: [/spec/*/a, /spec/m/b]", widget("", "m: {a: 1, b: 2}, o: {a: 1, b: 2}"), widget("", "m: {}, o: {b: 2}")},
+		{"a wildcard beside a key", "fields: [/spec/*/a, /spec/containers/*/terminationMessagePath, /spec/containers/0/env/*, /spec/m/b]", widget("", "m: {a: 1, b: 2}, o: {a: 1, b: 2}"), widget("", "m: {}, o: {b: 2}")},
 		{"a field and its parent", "fields: [/spec/m/a, /spec/m]", widget("", "m: {a: 1, b: 2}"), widget("", "")},
 		{"a path through a scalar", "fields: [/spec/a/b]", widget("", "a: 1"), widget("", "a: 1")},
 	} {
@@ -84,7 +84,7 @@ func TestBadOptions(t *testing.T) {
 		"fields: [/spec/containers]":                       "spec.containers",
 		"fields: [/spec/containers/1]":                     "spec.containers",
 		"fields: [/spec/containers/*/image]":               "spec.containers",
-		"fields: [/spec/containers/0/env/*]":               "spec.containers",
+		"fields: [/spec/containers/0/*]":                   "spec.containers",
 		"fields: [/*/*/*/name]":                            "spec.containers",
 		"fields: [/spec/initContainers/*]":                 "spec.initContainers",
 		"fields: [/spec/ephemeralContainers/*/image]":      "spec.ephemeralContainers",

@@ -79,6 +79,15 @@ release_download() {
 	chmod +x "$2/bin/$1"
 }
 
+prometheus_download() {
+	local release=https://github.com/prometheus/prometheus/releases/download/v$prometheus_version archive
+	archive=prometheus-$prometheus_version.$(go env GOHOSTOS)-$(go env GOHOSTARCH).tar.gz
+	mkdir -p "$1/bin"
+	curl -fsSL -o "$1/$archive" "$release/$archive" || die "cannot download prometheus; put it on your PATH, or install micromamba"
+	(cd "$1" && curl -fsSL "$release/sha256sums.txt" | grep -F "$archive" | sha256sum --check --quiet)
+	tar -xzf "$1/$archive" -C "$1/bin" --strip-components 1
+}
+
 # from NAME ENTRY COMMAND... links the program NAME of a cache entry.
 from() {
 	local name=$1
@@ -128,7 +137,7 @@ program() {
 		elif have prometheus; then
 			link prometheus "$(command -v prometheus)"
 		else
-			die "prometheus is missing; install it with your package manager, or install micromamba"
+			from prometheus "prometheus-$prometheus_version-release" prometheus_download
 		fi
 		;;
 	esac

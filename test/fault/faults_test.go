@@ -120,7 +120,7 @@ func (c tally) add(h *check.History, violations int) {
 			c.checked["writes refused or of unknown outcome"]++
 		case w.Via != "":
 			if c.checked[acknowledged]++; !h.Journal[w.State.Counter] {
-				c.checked["of those, missing after a restore"]++
+				c.checked[acknowledged+", and missing at the quiet point"]++
 			}
 		default:
 			c.checked["writes to "+string(w.Key.Resource)]++

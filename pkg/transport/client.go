@@ -210,7 +210,7 @@ func (c *Client) dial(ctx context.Context, server string) (*websocket.Conn, erro
 }
 
 func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
-	conn := c.attach(newLink(ws, c.packer, agentTimeout))
+	conn := c.attach(newLink(ws, c.packer, &crew{}, agentTimeout))
 	c.opts.LinkChanged(nil)
 	var keeper sync.WaitGroup
 	keeper.Go(func() { conn.keepAlive(ctx) })

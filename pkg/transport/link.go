@@ -27,6 +27,7 @@ const (
 type link struct {
 	ws      *websocket.Conn
 	packer  *packer
+	crew    *crew
 	timeout time.Duration
 	// pull, if set, produces the next bulk message when the lane has room, and
 	// says whether there is more. Until then changes can still be merged.
@@ -47,9 +48,9 @@ type link struct {
 	cause     error
 }
 
-func newLink(ws *websocket.Conn, p *packer, timeout time.Duration) *link {
+func newLink(ws *websocket.Conn, p *packer, c *crew, timeout time.Duration) *link {
 	now := time.Now()
-	return &link{ws: ws, packer: p, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
+	return &link{ws: ws, packer: p, crew: c, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
 }
 
 // send queues records in the lane that suits their size, so they may overtake
@@ -101,7 +102,7 @@ func (l *link) wake() {
 func (l *link) startWriter() {
 	if !l.writing && l.cause == nil {
 		l.writing = true
-		go l.write()
+		l.crew.add(l)
 	}
 }
 

@@ -37,7 +37,7 @@ func newPair(t fataler) *pair {
 
 // idleLink never starts a writer.
 func (p *pair) idleLink() *link {
-	l := newLink(nil, p.client.packer, 0)
+	l := newLink(nil, p.client.packer, &crew{}, 0)
 	l.writing = true
 	return l
 }

@@ -49,6 +49,7 @@ type Server struct {
 	opts     ServerOptions
 	upgrader websocket.Upgrader
 	packer   *packer
+	crew     crew
 	work     sync.WaitGroup
 
 	mu     sync.Mutex

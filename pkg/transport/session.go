@@ -51,7 +51,7 @@ type ping struct {
 
 func newSession(srv *Server, p *peer, node string, ws *websocket.Conn) *Session {
 	s := &Session{
-		server: srv, peer: p, node: node, link: newLink(ws, srv.packer, proxyTimeout),
+		server: srv, peer: p, node: node, link: newLink(ws, srv.packer, &srv.crew, proxyTimeout),
 		intake: rate.NewLimiter(intakeRate, 2*maxMessageUp), streams: map[uint64]*Stream{}, earlier: p.earlier,
 	}
 	s.link.pull = s.pull

@@ -54,7 +54,7 @@ func converse(p *pair, exchange func()) (agent, proxy []string) {
 	})
 	p.connect()
 	exchange()
-	for s := range p.origin.streams {
+	for _, s := range p.origin.open() {
 		proxy = append(proxy, fmt.Sprint(s.Query(), s.Token(), s.Position()))
 	}
 	p.origin.set("same", thing("same", long+"!", 3, false))
@@ -70,7 +70,7 @@ func converse(p *pair, exchange func()) (agent, proxy []string) {
 		agent = append(agent, fmt.Sprintf("%d %v %s", response.Code, response.Header, response.Body))
 	}
 
-	for s := range p.origin.streams {
+	for _, s := range p.origin.open() {
 		s.End(apierrors.NewForbidden(things.Resource.GroupResource(), "", errors.New("revoked")))
 	}
 	exchange()
@@ -129,14 +129,15 @@ func TestGoldenConversation(t *testing.T) {
 	}
 }
 
-// FuzzMessage gives both ends a message in the middle of a conversation. It may
-// be refused, but must not crash them.
-func FuzzMessage(f *testing.F) {
+// FuzzFrames gives both ends two frames in the middle of a conversation. They may
+// be refused, but must not crash anything.
+func FuzzFrames(f *testing.F) {
 	_, messages := golden(f)
 	for _, message := range messages {
-		f.Add(message)
+		f.Add(append([]byte{frameUrgent}, message...), []byte{frameUrgent, byte(recAck), 1, 1})
+		f.Add(append([]byte{frameBulkPart}, message[:1]...), append([]byte{frameBulkLast}, message[1:]...))
 	}
-	f.Fuzz(func(t *testing.T, message []byte) {
+	f.Fuzz(func(t *testing.T, first, second []byte) {
 		p, old := newPair(t), thing("same", "old", 1, true)
 		p.origin.forward = echo
 		p.origin.set("same", thing("same", "new", 2, true))
@@ -146,11 +147,13 @@ func FuzzMessage(f *testing.F) {
 		p.down() // the proxy now awaits an inventory
 		p.conn.turns <- struct{}{}
 		p.conn.start(Request{Method: "GET", URI: "/"})
-		for _, handle := range []func(recordType, *scanner) error{p.session.handle, p.conn.handle} {
-			if err := p.client.packer.unpack(message, handle); err != nil {
-				if _, ok := errors.AsType[*violation](err); !ok {
-					t.Errorf("%v is not reported as the peer's fault", err)
-				}
+		for _, r := range []receiver{{link: p.session.link, handle: p.session.handle}, {link: p.conn.link, handle: p.conn.handle}} {
+			err := r.frame(first)
+			if err == nil {
+				err = r.frame(second)
+			}
+			if _, ok := errors.AsType[*violation](err); err != nil && !ok {
+				t.Errorf("%v is not reported as the peer's fault", err)
 			}
 		}
 		p.server.work.Wait()

@@ -1,9 +1,7 @@
 package transport
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"strings"
 	"sync"
 	"time"
@@ -175,107 +173,6 @@ func (l *link) pop(lane *[][]byte) []byte {
 	}
 	l.queued -= cost(message)
 	return message
-}
-
-// read calls handle for each record until the link ends, and returns why it did.
-// A record's bytes are valid only during the call.
-func (l *link) read(handle func(recordType, *scanner) error) error {
-	err := l.readFrames(handle)
-	code := websocket.CloseAbnormalClosure
-	if v := (*violation)(nil); errors.As(err, &v) {
-		code = v.code
-	}
-	l.close(code, err)
-	return l.err()
-}
-
-// release frees the socket once the peer has had its chance to read the reason.
-// Closing it with input unread would send a reset, which can overtake that.
-func (l *link) release() {
-	_, _ = io.Copy(io.Discard, l.ws.NetConn())
-	_ = l.ws.Close()
-}
-
-func (l *link) readFrames(handle func(recordType, *scanner) error) error {
-	dispatch := func(t recordType, body *scanner) error {
-		if err := l.err(); err != nil {
-			return err
-		}
-		if t == recAck {
-			return l.acknowledged(body)
-		}
-		return handle(t, body)
-	}
-	var partial []byte
-	unacknowledged := 0
-	for {
-		frame, err := l.readFrame()
-		if err != nil {
-			return err
-		}
-		kind, message := frame[0], frame[1:]
-		if kind != frameUrgent {
-			if unacknowledged += len(message); unacknowledged >= ackEvery {
-				l.send(record(recAck, fields{}.int(unacknowledged)))
-				unacknowledged = 0
-			}
-			if len(partial)+len(message) > l.packer.limit {
-				return tooLarge("a message", l.packer.limit)
-			}
-			if kind == frameBulkPart {
-				partial = append(partial, message...)
-				continue
-			}
-			if partial != nil {
-				message, partial = append(partial, message...), nil
-			}
-		}
-		if err := l.packer.unpack(message, dispatch); err != nil {
-			return err
-		}
-	}
-}
-
-func (l *link) readFrame() ([]byte, error) {
-	now := time.Now()
-	l.mu.Lock()
-	l.lastRead = now
-	l.mu.Unlock()
-	if err := l.ws.SetReadDeadline(now.Add(l.timeout)); err != nil {
-		return nil, err
-	}
-	messageType, r, err := l.ws.NextReader()
-	if err != nil {
-		return nil, err
-	}
-	var frame bytes.Buffer
-	_, err = frame.ReadFrom(io.LimitReader(r, maxFrame+2))
-	switch {
-	case err != nil:
-		return nil, err
-	case frame.Len() > 1+maxFrame:
-		return nil, tooLarge("a frame", 1+maxFrame)
-	case messageType != websocket.BinaryMessage:
-		return nil, malformed("frames must be binary")
-	case frame.Len() < 2:
-		return nil, malformed("it is empty")
-	case frame.Bytes()[0] > frameBulkPart:
-		return nil, malformed("its kind, %d, is unknown", frame.Bytes()[0])
-	}
-	return frame.Bytes(), nil
-}
-
-func (l *link) acknowledged(body *scanner) error {
-	n := body.int(2 * maxWindow)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if n == 0 || !l.window.acknowledged(n, time.Now()) {
-		return malformed("it acknowledges bytes that were not sent")
-	}
-	if l.current != nil || l.bulk != nil || l.pullable {
-		l.startWriter()
-	}
-	return nil
 }
 
 // quietSince returns when the direction that has been silent longer last carried a frame.

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -79,6 +80,12 @@ func (o *origin) Subscribe(ctx context.Context, s *Stream) error {
 }
 
 func (o *origin) Forward(ctx context.Context, _ string, r Request) Response { return o.forward(ctx, r) }
+
+func (o *origin) open() []*Stream {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Collect(maps.Keys(o.streams))
+}
 
 func (o *origin) set(name string, object *Object) {
 	o.mu.Lock()

@@ -1,0 +1,117 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/gorilla/websocket"
+)
+
+// read calls handle for each record until the link ends, and returns why it did.
+// A record's bytes are valid only during the call.
+func (l *link) read(handle func(recordType, *scanner) error) error {
+	r := receiver{link: l, handle: handle}
+	var err error
+	for err == nil {
+		var frame []byte
+		if frame, err = l.readFrame(); err == nil {
+			err = r.frame(frame)
+		}
+	}
+	code := websocket.CloseAbnormalClosure
+	if v, ok := errors.AsType[*violation](err); ok {
+		code = v.code
+	}
+	l.close(code, err)
+	return l.err()
+}
+
+// release frees the socket once the peer has had its chance to read the reason.
+// Closing it with input unread would send a reset, which can overtake that.
+func (l *link) release() {
+	_, _ = io.Copy(io.Discard, l.ws.NetConn())
+	_ = l.ws.Close()
+}
+
+// readFrame reads at most one byte more than a frame may have.
+func (l *link) readFrame() ([]byte, error) {
+	now := time.Now()
+	l.mu.Lock()
+	l.lastRead = now
+	l.mu.Unlock()
+	if err := l.ws.SetReadDeadline(now.Add(l.timeout)); err != nil {
+		return nil, err
+	}
+	messageType, r, err := l.ws.NextReader()
+	if err != nil {
+		return nil, err
+	}
+	if messageType != websocket.BinaryMessage {
+		return nil, malformed("frames must be binary")
+	}
+	var frame bytes.Buffer
+	_, err = frame.ReadFrom(io.LimitReader(r, 1+maxFrame+1))
+	return frame.Bytes(), err
+}
+
+// receiver turns frames into records.
+type receiver struct {
+	*link
+	handle         func(recordType, *scanner) error
+	partial        []byte // of a bulk message
+	unacknowledged int
+}
+
+func (r *receiver) frame(frame []byte) error {
+	switch {
+	case len(frame) > 1+maxFrame:
+		return tooLarge("a frame", 1+maxFrame)
+	case len(frame) < 2:
+		return malformed("it is empty")
+	case frame[0] > frameBulkPart:
+		return malformed("its kind, %d, is unknown", frame[0])
+	}
+	kind, message := frame[0], frame[1:]
+	if kind != frameUrgent {
+		if r.unacknowledged += len(message); r.unacknowledged >= ackEvery {
+			r.send(record(recAck, fields{}.int(r.unacknowledged)))
+			r.unacknowledged = 0
+		}
+		if len(r.partial)+len(message) > r.packer.limit {
+			return tooLarge("a message", r.packer.limit)
+		}
+		if kind == frameBulkPart {
+			r.partial = append(r.partial, message...)
+			return nil
+		}
+		if r.partial != nil {
+			message, r.partial = append(r.partial, message...), nil
+		}
+	}
+	return r.packer.unpack(message, r.record)
+}
+
+func (r *receiver) record(t recordType, body *scanner) error {
+	if err := r.err(); err != nil {
+		return err
+	}
+	if t == recAck {
+		return r.acknowledged(body)
+	}
+	return r.handle(t, body)
+}
+
+func (l *link) acknowledged(body *scanner) error {
+	n := body.int(2 * maxWindow)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n == 0 || !l.window.acknowledged(n, time.Now()) {
+		return malformed("it acknowledges bytes that were not sent")
+	}
+	if l.current != nil || l.bulk != nil || l.pullable {
+		l.startWriter()
+	}
+	return nil
+}

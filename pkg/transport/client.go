@@ -22,8 +22,10 @@ const (
 	firstRetry    = 800 * time.Millisecond
 	maxEarlyRetry = 10 * time.Second // in the first minute of an outage
 	maxLateRetry  = 30 * time.Second
-	// stableAfter is how long a connection must last to end an outage.
-	stableAfter = 5 * time.Second
+	// A connection ends an outage. But after briefAllowed in a row that did not last
+	// stableAfter, the waits grow: each one costs a handshake.
+	stableAfter  = 5 * time.Second
+	briefAllowed = 5
 	// An address that swallows packets is given up after dialTimeout. Certificates
 	// take their time on a slow link, so the handshakes get longer.
 	dialTimeout      = 5 * time.Second
@@ -131,17 +133,18 @@ func backoff(failures int, limit time.Duration) time.Duration {
 
 // Run keeps the link up until ctx ends.
 func (c *Client) Run(ctx context.Context) {
-	failures, outage, reported := 0, time.Now(), map[string]string{}
+	failures, brief, outage, reported := 0, 0, time.Now(), map[string]string{}
 	for next := 0; ; next++ {
 		server, began := c.servers[next%len(c.servers)], time.Now()
 		ws, err := c.dial(ctx, server)
 		if err == nil {
 			c.log.Info("connected", "server", server)
 			clear(reported)
-			if err = c.serve(ctx, ws); time.Since(began) > stableAfter {
-				failures, outage = 0, time.Now()
+			err = c.serve(ctx, ws)
+			if brief++; time.Since(began) > stableAfter {
+				brief = 0
 			}
-			began = time.Now()
+			failures, outage, began = max(brief-briefAllowed, 0), time.Now(), time.Now()
 		}
 		if ctx.Err() != nil {
 			return

@@ -56,7 +56,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags.IntVar(&o.pods, "pods", 20000, "pods in the pods workload")
 	flags.IntVar(&o.directLimit, "direct-limit", 1000, "measure no direct watches above this number of nodes")
 	flags.IntVar(&o.agentServices, "agent-services", 1000, "Services in the agent workload, and in the larger reconnect")
-	flags.DurationVar(&o.rest, "rest", 6*time.Second, "the wait before links are dropped or the agent's memory is read; a link younger than 5s retries more slowly")
+	flags.DurationVar(&o.rest, "rest", 6*time.Second, "the wait before links are dropped or the agent's memory is read")
 	flags.StringVar(&o.profileDir, "profile", "", "write CPU and heap profiles of each phase to this `folder`, which disturbs the figures")
 	if err := flags.Parse(args); err != nil {
 		return o, err

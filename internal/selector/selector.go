@@ -89,7 +89,7 @@ func (s *Selector) Narrows() bool { return len(s.rest) > 0 || !s.Labels.Empty() 
 
 // Matches applies all but Query, which the caller has applied.
 func (s *Selector) Matches(o *cache.Object) bool {
-	if !s.Labels.Matches(labels.Set(o.Labels())) {
+	if !s.Labels.Empty() && !s.Labels.Matches(labels.Set(o.Labels())) {
 		return false
 	}
 	for _, f := range s.rest {

@@ -29,7 +29,7 @@ func (q Query) Matches(o *Object) bool {
 	if q.Label.Key == "" {
 		return true
 	}
-	value, ok := o.labels[q.Label.Key]
+	value, ok := o.Labels()[q.Label.Key]
 	return ok != q.Label.Absent && (!ok || value == q.Label.Value)
 }
 
@@ -83,7 +83,7 @@ func (ix *index) valueOf(o *Object) string {
 	case byNodeName:
 		return o.nodeName
 	case byLabel:
-		if value, ok := o.labels[ix.key.label]; ok {
+		if value, ok := o.Labels()[ix.key.label]; ok {
 			return value
 		}
 		return absentLabel

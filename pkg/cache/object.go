@@ -23,10 +23,9 @@ type Object struct {
 	uid      types.UID
 	version  uint64
 	nodeName string
-	labels   map[string]string
 	encoding canon.Encoding
-	// annotations is filled at the first lookup, as few objects ever have one.
-	annotations atomic.Pointer[map[string]string]
+	// These are decoded at their first use, which few objects ever have.
+	labels, annotations atomic.Pointer[map[string]string]
 }
 
 // NewObject makes the compact form of u.
@@ -38,7 +37,6 @@ func NewObject(u *unstructured.Unstructured) (*Object, error) {
 	o := &Object{key: Key{Namespace: u.GetNamespace(), Name: u.GetName()}, uid: u.GetUID(), encoding: encoding}
 	o.version = parseVersion(u.GetResourceVersion())
 	o.nodeName, _, _ = unstructured.NestedString(u.Object, "spec", "nodeName")
-	o.labels = o.stringMap("labels")
 	return o, nil
 }
 
@@ -62,19 +60,14 @@ func (o *Object) Version() uint64 { return o.version }
 func (o *Object) NodeName() string { return o.nodeName }
 
 // Labels returns the object's labels.
-func (o *Object) Labels() map[string]string { return o.labels }
+func (o *Object) Labels() map[string]string { return o.decodeOnce(&o.labels, "labels") }
 
 // Annotations decodes the object's annotations.
 func (o *Object) Annotations() map[string]string { return o.stringMap("annotations") }
 
 // Annotation looks up one annotation.
 func (o *Object) Annotation(key string) (value string, ok bool) {
-	annotations := o.annotations.Load()
-	if annotations == nil {
-		annotations = new(o.Annotations())
-		o.annotations.Store(annotations)
-	}
-	value, ok = (*annotations)[key]
+	value, ok = o.decodeOnce(&o.annotations, "annotations")[key]
 	return value, ok
 }
 
@@ -89,6 +82,15 @@ func (o *Object) Significant() []byte { return o.encoding.JSON[:o.encoding.Signi
 // Equal reports whether two objects have the same content. Either may be nil.
 func (o *Object) Equal(other *Object) bool {
 	return o == other || o != nil && other != nil && bytes.Equal(o.JSON(), other.JSON())
+}
+
+func (o *Object) decodeOnce(decoded *atomic.Pointer[map[string]string], field string) map[string]string {
+	m := decoded.Load()
+	if m == nil {
+		m = new(o.stringMap(field))
+		decoded.Store(m)
+	}
+	return *m
 }
 
 func (o *Object) stringMap(field string) map[string]string {

@@ -85,7 +85,7 @@ const (
 
 	// The agent pings after pingAfter without a frame in either direction. Each
 	// end gives a silent link up after its own timeout.
-	pingAfter    = 15 * time.Second
+	pingAfter    = 20 * time.Second
 	agentTimeout = 30 * time.Second
 	proxyTimeout = 60 * time.Second
 )

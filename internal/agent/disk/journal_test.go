@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -76,7 +77,8 @@ func FuzzJournal(f *testing.F) {
 	f.Add(append(encodeEntry([]Op{Put("b", "k", []byte("v")), Erase()}), encodeEntry([]Op{Drop("b")})...))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		ops := parseEntries(data)
-		if again := parseEntries(encodeEntry(ops)); !cmp.Equal(ops, again, cmp.AllowUnexported(Op{})) {
+		same := func(a, b Op) bool { return cmp.Equal(a, b, cmp.AllowUnexported(Op{})) }
+		if again := parseEntries(encodeEntry(ops)); !slices.EqualFunc(ops, again, same) {
 			t.Errorf("%v came back as %v", ops, again)
 		}
 	})

@@ -38,6 +38,9 @@ test-node: ## Run the tests with a real kubelet and kube-proxy (Linux, root)
 	hack/setup.sh node
 	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 ./test/noderig/... ./test/node/...
 
+# golangci-lint caches findings by content but with absolute paths. Shared between
+# checkouts, the cache reports on files that are gone and misses their nolint lines.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint: ## Run go vet and golangci-lint on every module
 	hack/setup.sh lint
 	@failed=0; for module in $(MODULES); do \

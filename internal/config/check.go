@@ -57,8 +57,12 @@ func (c *Config) check(p *problems) {
 			validation.IsDNS1123Label(election.Namespace))
 	}
 	for i, name := range collector.Referrers {
-		if _, err := resourcename.Parse(name); err != nil {
-			p.addf(fmt.Sprintf("controllers.garbageCollector.referrers[%d]", i), "%v", err)
+		path := fmt.Sprintf("controllers.garbageCollector.referrers[%d]", i)
+		if resource, err := resourcename.Parse(name); err != nil {
+			p.addf(path, "%v", err)
+		} else if resource.String() != name {
+			// The collector, and the chart that grants it rights, take the name as it stands.
+			p.addf(path, "write %q in full, as %q", name, resource.String())
 		}
 	}
 }

@@ -192,7 +192,7 @@ func otherFaults() []fault {
 		{head + "accessRecheck: 0s\n", ":3: accessRecheck: 0s is too short"},
 		{head + "metrics: {groupLabels: ['a b']}\n", ":3: metrics.groupLabels[0]: "},
 		{head + "controllers: {leaderElection: {name: ''}}\n", ":3: controllers.leaderElection.name: "},
-		{head + "controllers: {garbageCollector: {referrers: [deploy]}}\n", `:3: controllers.garbageCollector.referrers[0]: "deploy" would match nothing`},
+		{head + "controllers: {garbageCollector: {referrers: [deploy]}}\n", `:3: controllers.garbageCollector.referrers[0]: write "deploy" in full, as "deployments.apps"`},
 		{head + "filters: [{type: strip, nodeSelector: 'a in b'}]\n", `:3: filters[0].nodeSelector: "a in b" is not a label selector`},
 		{head + "filters:\n- type: strip\n- type: strip\n", `:5: filters[1].name: filters[0] is named "strip" too`},
 		{head + "filters:\n- type: cel\n  name: mine\n  resources: [services]\n  drop: true\n  match: 1 +\n", ":8: filters[0]: filter mine: match: at 1:4: "},

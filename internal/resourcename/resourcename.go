@@ -1,8 +1,7 @@
 // Package resourcename reads resource names in a config, without a cluster.
 //
-// Only plural[.group] is accepted. kubectl also takes kinds, singulars and short
-// names, but it can ask the cluster what they mean; here a rule with such a name
-// would silently apply to nothing, so it is refused with the right spelling.
+// A built-in resource may be spelt in any way that kubectl takes. Only a cluster
+// knows the other names of a custom resource, so that needs its plural.group.
 package resourcename
 
 import (
@@ -43,25 +42,32 @@ func ParseList(names []string) ([]schema.GroupResource, error) {
 	return resources, nil
 }
 
+// CoversPods reports whether a list from ParseList includes pods.
+func CoversPods(resources []schema.GroupResource) bool {
+	return slices.Contains(resources, schema.GroupResource{Resource: wildcard}) || slices.Contains(resources, schema.GroupResource{Resource: "pods"})
+}
+
 // Parse reads the name of one resource.
 func Parse(name string) (schema.GroupResource, error) {
-	meant := guess(name)
+	meant, builtin := guess(name)
 	switch {
+	case builtin:
 	case strings.Contains(name, wildcard):
 		return schema.GroupResource{}, fmt.Errorf("%q has a wildcard that is not supported here; %s", name, form)
 	case len(validation.IsDNS1035Label(meant.Resource)) > 0,
 		meant.Group != "" && len(validation.IsDNS1123Subdomain(meant.Group)) > 0:
 		return schema.GroupResource{}, fmt.Errorf("%q is not the name of a resource; %s", name, form)
 	case meant.Group == "" && !slices.ContainsFunc(Builtins(), func(b Builtin) bool { return b.GroupResource == meant }):
-		return schema.GroupResource{}, fmt.Errorf("%q is not a resource of the core group; %s", name, form)
+		return schema.GroupResource{}, fmt.Errorf("%q is not a built-in resource; check its spelling, or write a custom one as plural.group", name)
 	case meant.String() != name:
 		return schema.GroupResource{}, fmt.Errorf("%q would match nothing; write %q", name, meant.String())
 	}
 	return meant, nil
 }
 
-// guess finds the resource that name most likely means.
-func guess(name string) schema.GroupResource {
+// guess finds the resource that name most likely means. builtin says that name
+// is surely a spelling of that built-in resource.
+func guess(name string) (meant schema.GroupResource, builtin bool) {
 	resource, group, _ := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ".")
 	group = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`).ReplaceAllString(group, "")
 	group = strings.TrimSuffix(group, ".")
@@ -71,15 +77,15 @@ func guess(name string) schema.GroupResource {
 		switch {
 		case resource != b.Resource && resource != strings.ToLower(b.Kind) && !slices.Contains(b.short, resource) &&
 			resource+"s" != b.Resource:
-		case group == b.Group, strings.HasPrefix(b.Group, group+"."):
-			return b.GroupResource
+		case group == "", group == b.Group, strings.HasPrefix(b.Group, group+"."):
+			return b.GroupResource, true
 		case !strings.Contains(group, "."), group == "k8s.io", group == b.Group+".k8s.io", group == "core.k8s.io":
 			// No custom resource can have such a group.
 			elsewhere = append(elsewhere, b.GroupResource)
 		}
 	}
 	if len(elsewhere) > 0 {
-		return elsewhere[0]
+		return elsewhere[0], false
 	}
-	return schema.GroupResource{Group: group, Resource: resource}
+	return schema.GroupResource{Group: group, Resource: resource}, false
 }

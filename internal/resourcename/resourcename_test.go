@@ -22,16 +22,30 @@ func TestRightNamesAreAccepted(t *testing.T) {
 	}
 }
 
+func TestBuiltInResourcesAreSpeltAsForKubectl(t *testing.T) {
+	for want, names := range map[string][]string{
+		"pods":                            {"Pods", "Pod", "pod", "po", "pods.", "pods.v1."},
+		"events":                          {"ev", "Event"},
+		"events.events.k8s.io":            {"events.events", "ev.v1.events.k8s.io"},
+		"endpointslices.discovery.k8s.io": {"endpointslices", "EndpointSlice", "endpointslices.discovery", "endpointslices.v1.discovery.k8s.io"},
+		"deployments.apps":                {"deployments", "deploy", "deployment.apps", "deployments.v1.apps"},
+	} {
+		for _, name := range names {
+			if got, err := Parse(name); err != nil || got.String() != want {
+				t.Errorf("%q: got %v, %v, want %s", name, got, err, want)
+			}
+		}
+	}
+}
+
 func TestWrongNamesGetTheRightSpelling(t *testing.T) {
 	for want, names := range map[string][]string{
-		`write "pods"`:      {"Pods", "Pod", "pod", "po", "pods.", "pods.v1", "pods.v1.", "pods.core", " pods", "pods.apps"},
-		`write "endpoints"`: {"endpoint", "ep"},
-		`write "endpointslices.discovery.k8s.io"`: {"endpointslices", "EndpointSlice", "endpointslices.discovery", "endpointslices.v1.discovery.k8s.io"},
-		`write "deployments.apps"`:                {"deploy", "deployment.apps", "deployments.v1.apps", "deployments.apps.k8s.io"},
-		`write "widgets.example.com"`:             {"Widgets.example.com", "widgets.v1beta1.example.com"},
-		"not a resource of the core group":        {"widgets", "servcies"},
-		"not the name of a resource":              {"", "pods/status", "apps/v1/deployments", "pods,services", "a..b"},
-		"wildcard":                                {"*", "*.apps", "pods.*", "pod*"},
+		`write "pods"`:                {"pods.core", "pods.apps"},
+		`write "deployments.apps"`:    {"deployments.extensions", "deployments.apps.k8s.io"},
+		`write "widgets.example.com"`: {"Widgets.example.com", "widgets.v1beta1.example.com"},
+		"not a built-in resource":     {"widgets", "servcies"},
+		"not the name of a resource":  {"", "pods/status", "apps/v1/deployments", "pods,services", "a..b"},
+		"wildcard":                    {"*", "*.apps", "pods.*", "pod*"},
 	} {
 		for _, name := range names {
 			if _, err := Parse(name); err == nil || !strings.Contains(err.Error(), want) {
@@ -42,11 +56,11 @@ func TestWrongNamesGetTheRightSpelling(t *testing.T) {
 }
 
 func TestParseList(t *testing.T) {
-	got, err := ParseList([]string{"*", "pods", "pods"})
+	got, err := ParseList([]string{"*", "pods", "po"})
 	if want := []schema.GroupResource{{Resource: filter.AnyResource}, {Resource: "pods"}}; err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
 	}
-	if _, err := ParseList([]string{"pods", "svc"}); err == nil || !strings.HasPrefix(err.Error(), "resources[1]: ") {
+	if _, err := ParseList([]string{"pods", "widgets"}); err == nil || !strings.HasPrefix(err.Error(), "resources[1]: ") {
 		t.Errorf("got %v, want the index", err)
 	}
 	if _, err := ParseList(nil); err == nil {

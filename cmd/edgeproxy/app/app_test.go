@@ -77,7 +77,7 @@ func TestUsageErrors(t *testing.T) {
 		"render --config GOOD --node a -f - --kubeconfig EMPTY":           "use one",
 		"render --config GOOD --node a -f - --resource pods":              "need --kubeconfig",
 		"render --config GOOD --node a --kubeconfig EMPTY":                "--kubeconfig " + empty,
-		"render --config GOOD --node a --kubeconfig EMPTY --resource svc": `write "services"`,
+		"render --config GOOD --node a --kubeconfig EMPTY --resource svx": "not a built-in resource",
 	} {
 		args := strings.Fields(line)
 		for i, arg := range args {

@@ -6,7 +6,6 @@ package cel
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/google/cel-go/common/types"
@@ -47,15 +46,12 @@ func build(o options) (filter.Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	coversPods := slices.ContainsFunc(resources, func(r schema.GroupResource) bool {
-		return r == schema.GroupResource{Resource: "pods"} || r.Resource == filter.AnyResource
-	})
 	switch {
 	case o.Drop && o.Patch != nil:
 		return nil, errors.New("it has both drop and patch; keep one")
 	case !o.Drop && o.Patch == nil:
 		return nil, errors.New("it does nothing; add `drop: true` or a patch")
-	case o.Drop && coversPods && !o.Disruptive:
+	case o.Drop && resourcename.CoversPods(resources) && !o.Disruptive:
 		return nil, errors.New("drop: the resources include pods, and hiding a pod kills it; set `disruptive: true` if you mean that")
 	}
 

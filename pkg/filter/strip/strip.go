@@ -5,7 +5,6 @@ package strip
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -46,13 +45,10 @@ func build(o options) (filter.Filter, error) {
 	if !o.KeepLastApplied {
 		paths = append(paths, []string{"metadata", "annotations", cow.LastApplied})
 	}
-	includesPods := slices.ContainsFunc(resources, func(r schema.GroupResource) bool {
-		return r.Resource == filter.AnyResource || r == schema.GroupResource{Resource: "pods"}
-	})
 	for i, pointer := range o.Fields {
 		path, err := parsePointer(pointer)
 		if err == nil {
-			err = checkRemovable(path, includesPods)
+			err = checkRemovable(path, resourcename.CoversPods(resources))
 		}
 		if err != nil {
 			return nil, fmt.Errorf("fields[%d] is %q: %w", i, pointer, err)

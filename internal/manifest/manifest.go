@@ -82,10 +82,15 @@ func (r *reader) path(path string) error {
 		return r.content(name, data, false)
 	}
 	r.visited = append(r.visited, path)
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	if isFolder(path) {
 		return r.folder(path)
 	}
 	return r.file(path, false)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func (r *reader) folder(dir string) error {
@@ -101,6 +106,8 @@ func (r *reader) folder(dir string) error {
 			err = r.folder(path)
 		case entry.IsDir():
 			r.warnf("%s: skipped this folder; -R includes it", path)
+		case isFolder(path):
+			r.warnf("%s: skipped this link to a folder; name it with -f", path)
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			err = r.file(path, true)
 		}

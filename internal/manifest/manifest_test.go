@@ -77,10 +77,14 @@ func faults() map[string]string {
 		"# nothing\n":                     "found no Kubernetes objects in standard input",
 		"hello":                           "standard input:1: this is not a Kubernetes object",
 		nodeYAML + "---\na: b\n c: d\n":   "standard input: not valid YAML or JSON: line 7: ",
-		nodeYAML + mapYAML:                `line 5: key "apiVersion" already set in map; remove one, or put ---`,
+		nodeYAML + mapYAML:                `line 5: mapping key "apiVersion" already defined at line 1; remove one, or put ---`,
 		nodeJSON + "\n{\"kind\": ":        "the value on line 2 is not valid JSON",
 		`{"kind": "Pod", "kind": "Node"}`: `duplicate field "kind"`,
 		"kind: {{ .Values.kind }}\n":      "if it is a template",
+
+		nodeYAML + "spec: {<<: {}}\n" + mapYAML:                               "put --- between two objects",
+		"{apiVersion: v1, kind: Node, metadata: {name: a}}\n" + nodeJSON:      "the document on line 1 is followed by text",
+		"---\n apiVersion: v1\n kind: Node\n metadata: {name: a}\nspec: {}\n": "the document on line 2 is followed by text",
 
 		nodeYAML + "---\nkind: Pod\nmetadata: {name: p}":                     "standard input:6: the Pod needs an apiVersion",
 		"{apiVersion: v1, metadata: {name: p}}":                              "has no kind",
@@ -138,16 +142,24 @@ func TestTheLaterOfTwoCounts(t *testing.T) {
 	}
 }
 
-func TestAFieldOfTheWrongTypeGivesAWarning(t *testing.T) {
-	objects, warnings, err := read(mapYAML + "  number: 1\n")
-	if err != nil || len(objects) != 1 || len(warnings) != 1 || !strings.Contains(warnings[0], "would refuse ConfigMap c") {
-		t.Errorf("got %v, %q, %v", objects, warnings, err)
+func TestAWrongFieldGivesAWarning(t *testing.T) {
+	for text, want := range map[string]string{
+		mapYAML + "  number: 1\n":        "would refuse ConfigMap c",
+		nodeYAML + "labels: {site: a}\n": `Node edge: unknown field "labels"`,
+	} {
+		objects, warnings, err := read(text)
+		if err != nil || len(objects) != 1 || len(warnings) != 1 || !strings.Contains(warnings[0], want) {
+			t.Errorf("got %v, %q, %v; want the warning %s", objects, warnings, err, want)
+		}
 	}
 }
 
 func TestFolder(t *testing.T) {
 	dir := t.TempDir()
 	if err := os.Mkdir(filepath.Join(dir, "sub"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Symlink(dir, filepath.Join(dir, "loop")); err != nil {
 		t.Fatal(err)
 	}
 	for name, text := range map[string]string{
@@ -162,8 +174,8 @@ func TestFolder(t *testing.T) {
 		recursive     bool
 		want, skipped string
 	}{
-		{false, "nodes /edge", "config.yaml patch.json sub "},
-		{true, "nodes /edge, configmaps default/c", "config.yaml patch.json "},
+		{false, "nodes /edge", "config.yaml loop patch.json sub "},
+		{true, "nodes /edge, configmaps default/c", "config.yaml loop patch.json "},
 	} {
 		skipped := ""
 		objects, err := Read([]string{dir}, Options{Recursive: c.recursive, Warn: func(w string) {

@@ -14,6 +14,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes/scheme"
+	strictjson "sigs.k8s.io/json"
 
 	"edgeproxy.io/edgeproxy/internal/resourcename"
 )
@@ -97,8 +98,12 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 		return fmt.Errorf("the %s has no metadata.name", kind)
 	}
 	if typed, err := scheme.Scheme.New(obj.GroupVersionKind()); err == nil {
-		if err := kjson.Unmarshal(data, typed); err != nil {
+		unknown, err := strictjson.UnmarshalStrict(data, typed, strictjson.DisallowUnknownFields)
+		if err != nil {
 			r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), err)
+		}
+		for _, field := range unknown {
+			r.warnf("%s: %s %s: %v; check its spelling and indentation", source, kind, obj.GetName(), field)
 		}
 	}
 	normalise(obj)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	yamlv3 "go.yaml.in/yaml/v3"
 	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
@@ -103,14 +104,8 @@ func (s section) asJSON() ([]json.RawMessage, error) {
 	}
 }
 
-// asYAML reads the YAML 1.1 that kubectl does. It refuses a key given twice,
-// which most often means that a --- is missing and an object would be lost.
+// asYAML reads the YAML 1.1 that kubectl does.
 func (s section) asYAML() ([]json.RawMessage, error) {
-	convert := yaml.YAMLToJSONStrict
-	// The strict parser takes a key that overrides a merged one for a duplicate.
-	if bytes.Contains(s.text, []byte("<<: ")) {
-		convert = yaml.YAMLToJSON
-	}
 	value, err := convert(s.text)
 	if err == nil {
 		return []json.RawMessage{value}, nil
@@ -121,11 +116,28 @@ func (s section) asYAML() ([]json.RawMessage, error) {
 		err = placedErr
 	}
 	cause := strings.TrimPrefix(strings.TrimPrefix(err.Error(), "yaml: "), "unmarshal errors:\n  ")
-	if first, _, _ := strings.Cut(cause, "\n"); strings.Contains(first, "already set") {
+	switch first, _, _ := strings.Cut(cause, "\n"); {
+	case errors.Is(err, errTrailing):
+		return nil, fmt.Errorf("the document on line %d %w", s.line, err)
+	case strings.Contains(first, "already defined"):
 		return nil, fmt.Errorf("%s; remove one, or put --- between two objects", first)
-	}
-	if bytes.Contains(s.text, []byte("{{")) {
+	case bytes.Contains(s.text, []byte("{{")):
 		return nil, fmt.Errorf("the document on line %d is not valid YAML; if it is a template, expand it first", s.line)
 	}
 	return nil, fmt.Errorf("not valid YAML or JSON: %s%s", cause, textfile.SyntaxHint(placed))
+}
+
+var errTrailing = errors.New("is followed by text that is not part of it; check the indentation, or put --- between two objects")
+
+// convert refuses what kubectl's parser would silently drop, most often for want
+// of a ---: the first of two equal keys, and all that follows the first value.
+func convert(text []byte) (json.RawMessage, error) {
+	decoder := yamlv3.NewDecoder(bytes.NewReader(text))
+	if err := decoder.Decode(new(any)); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if !errors.Is(decoder.Decode(new(yamlv3.Node)), io.EOF) {
+		return nil, errTrailing
+	}
+	return yaml.YAMLToJSON(text)
 }

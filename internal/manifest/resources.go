@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/resourcename"
 )
 
@@ -54,12 +54,10 @@ func (r *reader) definitions() map[schema.GroupKind]mapping {
 		if o.GroupVersionKind().GroupKind() != (schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}) {
 			continue
 		}
-		spec := func(path ...string) string {
-			value, _, _ := unstructured.NestedString(o.Object, append([]string{"spec"}, path...)...)
-			return value
-		}
-		if plural := spec("names", "plural"); plural != "" {
-			defined[schema.GroupKind{Group: spec("group"), Kind: spec("names", "kind")}] = mapping{plural, spec("scope") != "Cluster"}
+		spec := cow.Map(o.Object, "spec")
+		if plural := cow.String(spec, "names", "plural"); plural != "" {
+			kind := schema.GroupKind{Group: cow.String(spec, "group"), Kind: cow.String(spec, "names", "kind")}
+			defined[kind] = mapping{plural, cow.String(spec, "scope") != "Cluster"}
 		}
 	}
 	return defined

@@ -2,11 +2,14 @@ package config
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -89,7 +92,7 @@ func onlyDocument(content []byte) (*yaml.Node, error) {
 		return nil, err
 	}
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+	for documents := yaml.NewDecoder(bytes.NewReader(requoteJSON(text))); ; {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
@@ -107,4 +110,17 @@ func onlyDocument(content []byte) (*yaml.Node, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// requoteJSON spells the strings of a JSON file without the escapes that the YAML
+// parser lacks: \/ and surrogate pairs. Lines keep their numbers.
+func requoteJSON(text []byte) []byte {
+	if !json.Valid(text) {
+		return text
+	}
+	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"`).ReplaceAllFunc(text, func(literal []byte) []byte {
+		var value string
+		_ = json.Unmarshal(literal, &value) // part of a valid file
+		return strconv.AppendQuote(nil, value)
+	})
 }

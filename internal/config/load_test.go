@@ -207,6 +207,14 @@ func TestErrors(t *testing.T) {
 	}
 }
 
+func TestEveryEscapeOfJSON(t *testing.T) {
+	c := mustParse(t, `{"apiVersion": "edgeproxy.io\/v1alpha1", "kind": "ProxyConfig",
+		"filters": [{"type": "strip", "name": "\ud83d\ude00 \u00e9\u0000\b\f\n\r\t \" \\/ \\ud83d"}]}`)
+	if got, want := c.Steps[0].Name, "😀 é\x00\b\f\n\r\t \" \\/ \\ud83d"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestAllFaultsAreListedInOrder(t *testing.T) {
 	_, err := Parse("c.yaml", []byte(head+"filters: [{type: x}]\nb: 1\n"), registry(t))
 	if lines := strings.Split(fmt.Sprint(err), "\n"); len(lines) != 2 || !strings.HasPrefix(lines[1], "c.yaml:4: b: ") {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"edgeproxy.io/edgeproxy/internal/cow"
 )
 
 // mirrorAnnotation makes kubelet take a pod for the image of a static pod, which it does not run.
@@ -29,7 +31,8 @@ func Between(before, after *unstructured.Unstructured) []string {
 			}
 		}
 	}
-	if phase := text(after, "status", "phase"); phase != text(before, "status", "phase") && (phase == "Succeeded" || phase == "Failed") {
+	phase := cow.String(after.Object, "status", "phase")
+	if phase != cow.String(before.Object, "status", "phase") && (phase == "Succeeded" || phase == "Failed") {
 		found = append(found, "marks the pod as "+phase+", which stops it")
 	}
 	_, wasMirror := before.GetAnnotations()[mirrorAnnotation]
@@ -55,19 +58,9 @@ func (c container) changeIn(now []container) string {
 	return change
 }
 
-func containers(pod *unstructured.Unstructured, list string) []container {
-	value, _, _ := unstructured.NestedFieldNoCopy(pod.Object, "spec", list)
-	items, _ := value.([]any)
-	found := make([]container, len(items))
-	for i, item := range items {
-		fields, _ := item.(map[string]any)
-		found[i].name, _ = fields["name"].(string)
-		found[i].image, _ = fields["image"].(string)
+func containers(pod *unstructured.Unstructured, list string) (found []container) {
+	for _, item := range cow.List(pod.Object, "spec", list) {
+		found = append(found, container{cow.String(item, "name"), cow.String(item, "image")})
 	}
 	return found
-}
-
-func text(obj *unstructured.Unstructured, path ...string) string {
-	value, _, _ := unstructured.NestedString(obj.Object, path...)
-	return value
 }

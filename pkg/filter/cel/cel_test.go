@@ -53,24 +53,31 @@ func TestRefusedAtLoad(t *testing.T) {
 	for options, want := range map[string]string{
 		"{drop: true}":            "resources: name at least one",
 		"{resources: [services]}": "it does nothing",
-		"{resources: [services], drop: true, patch: '[]'}": "both drop and patch",
-		"{resources: [widgets], drop: true}":               "not a built-in resource",
-		"{resources: [services, pods], drop: true}":        "disruptive: true",
-		"{resources: ['*'], drop: true}":                   "disruptive: true",
-		"{resources: ['*.apps'], drop: true}":              "wildcard",
-		"{resources: [pods.v1.], drop: true}":              "disruptive: true",
-		dropping(" "):                                      "match: the expression is empty",
-		dropping("true &&\n  objet.x"):                     "match: at 2:3: undeclared reference to 'objet'",
-		dropping("node.lables.x == ''"):                    "match: at 1:5: undefined field 'lables'",
-		dropping("node.labels.x == 1"):                     "no matching overload",
-		dropping("node.name"):                              "match: at 1:5: the result has type string, but must be bool",
-		dropping("object.?x"):                              "but must be bool",
-		dropping("node.name.matches('(')"):                 "match: at 1:19: invalid matches argument",
-		dropping("node.name.all(x, true)"):                 "match: at 1:5: ",
-		patching("{'op': 'remove', 'path': '/a'}"):         "patch: at 1:1: the result has type map(string, string)",
-		patching("['a']"):                                  "but must be a list of JSON Patch operations",
-		patching("[{1: 2}]"):                               "but must be a list",
-		patching("[{'op': "):                               "patch: at 1:9: Syntax error",
+		"{resources: [services], drop: true, patch: '[]'}":                  "both drop and patch",
+		"{resources: [widgets], drop: true}":                                "not a built-in resource",
+		"{resources: [services, pods], drop: true}":                         "disruptive: true",
+		"{resources: ['*'], drop: true}":                                    "disruptive: true",
+		"{resources: ['*.apps'], drop: true}":                               "wildcard",
+		"{resources: [pods.v1.], drop: true}":                               "disruptive: true",
+		dropping(" "):                                                       "match: the expression is empty",
+		dropping("true &&\n  objet.x"):                                      "match: at 2:3: undeclared reference to 'objet'",
+		dropping("node.lables.x == ''"):                                     "match: at 1:5: undefined field 'lables'; node has name, labels and annotations",
+		dropping("node.labels.x == 1"):                                      "no matching overload",
+		dropping("node.name"):                                               "match: at 1:5: the result has type string, but must be bool",
+		dropping("node.labels[?'site'] == 'a'"):                             "unwrap the optional value",
+		dropping("node.labels[?'site'] != object.data.site"):                "at 1:22: an optional value never equals a plain one",
+		dropping("object.data.a == object.data.?b"):                         "never equals",
+		dropping("node.labels[?'site'] in object.spec.sites"):               "never equals",
+		dropping("object.data.a in [node.labels[?'a'], node.labels[?'b']]"): "never equals",
+		dropping("object.metadata.labels[?'site'] != 'a'"):                  "never equals",
+		dropping("object.metadata.labels[?'site'] in ['a', 'b']"):           "never equals",
+		dropping("object.?x"):                                               "but must be bool",
+		dropping("node.name.matches('(')"):                                  "match: at 1:19: invalid matches argument",
+		dropping("node.name.all(x, true)"):                                  "match: at 1:5: ",
+		patching("{'op': 'remove', 'path': '/a'}"):                          "patch: at 1:1: the result has type map(string, string)",
+		patching("['a']"):                                                   "but must be a list of JSON Patch operations",
+		patching("[{1: 2}]"):                                                "but must be a list",
+		patching("[{'op': "):                                                "patch: at 1:9: Syntax error",
 	} {
 		filtertest.Refuses(t, cel.Type(), options, want)
 	}
@@ -158,6 +165,9 @@ func TestARuleRunsOncePerLabelValue(t *testing.T) {
 func TestUnchanged(t *testing.T) {
 	for _, options := range []string{
 		dropping("object.metadata.?labels[?'scope'].orValue('') == 'cloud'"),
+		dropping("object.data.?a == node.labels[?'site'] || object.data.?a in [optional.none()] || object.data.a in [?node.labels[?'x']]"),
+		dropping("object.data[?'a'] == node.labels[?'site'] || cel.bind(a, object.data[?'a'], a == optional.none())"),
+		dropping("object.data[?'a'] in ['site'].map(k, node.labels[?k]) || object.data.a in []"),
 		patching("[]"),
 		patching("[{'op': 'replace', 'path': '/data/a', 'value': 'b'}]"),
 		patching("[{'op': 'test', 'path': '/data/a', 'value': 'b'}]"),
@@ -208,10 +218,12 @@ func TestErrorsAtRunTime(t *testing.T) {
 		patching("[{'op': 'remove', 'path': '/data/z'}]"):                   "does not apply",
 		patching("[{'op': 'replace', 'path': '/data/z', 'value': ''}]"):     "does not apply",
 		patching("[{'op': 'test', 'path': '/data/a', 'value': 'z'}]"):       "does not apply",
-		patching("[{'op': 'remove', 'path': '/metadata/resourceVersion'}]"): "metadata.resourceVersion",
+		patching("[{'op': 'remove', 'path': '/metadata/resourceVersion'}]"): "the object's resourceVersion",
 		patching("[{'op': 'replace', 'path': '', 'value': []}]"):            "not an object",
 		add("data/a", "'c'"):                                                "path must be a JSON Pointer",
 		add("/metadata/labels/a", "'c'"):                                    "does not apply",
+		add("/data/example.com/a", "'c'"):                                   "is written ~1",
+		add("/data/a", "object.data.a + 1"):                                 "convert it with",
 		add("/data/a", "1"):                                                 "clients cannot decode",
 		add("/data/a", "node.labels[?'site']"):                              "orValue()",
 		add("/x", "{1: 2}"):                                                 "key of type int",
@@ -222,13 +234,13 @@ func TestErrorsAtRunTime(t *testing.T) {
 		add("/metadata/name", "'d'"):                                        "name",
 		add("/metadata/namespace", "'d'"):                                   "namespace",
 		add("/metadata/uid", "'d'"):                                         "uid",
-		add("/metadata/resourceVersion", "'8'"):                             "metadata.resourceVersion",
-		add("/metadata/deletionTimestamp", "'2030-01-01T00:00:00Z'"):        "metadata.deletionTimestamp",
+		add("/metadata/resourceVersion", "'8'"):                             "the object's resourceVersion",
+		add("/metadata/deletionTimestamp", "'2030-01-01T00:00:00Z'"):        "the object's deletionTimestamp",
 	} {
 		fails(t, options, configMap, want)
 	}
 	fails(t, patching("[{'op': 'remove', 'path': '/metadata/deletionTimestamp'}]"),
-		"{apiVersion: v1, kind: Pod, metadata: {name: p, deletionTimestamp: '2030-01-01T00:00:00Z'}}", "metadata.deletionTimestamp")
+		"{apiVersion: v1, kind: Pod, metadata: {name: p, deletionTimestamp: '2030-01-01T00:00:00Z'}}", "the object's deletionTimestamp")
 }
 
 func TestErrorsDoNotQuoteASecret(t *testing.T) {

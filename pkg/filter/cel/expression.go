@@ -30,7 +30,7 @@ func newEnv() (*cel.Env, error) {
 		cel.OptionalTypes(),
 		cel.CrossTypeNumericComparisons(true),
 		ext.Strings(), ext.Lists(), ext.Bindings(), ext.TwoVarComprehensions(), ext.Encoders(),
-		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals()),
+		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), optionalComparisons{}),
 		declareInOrder(),
 	)
 	if err != nil {
@@ -102,6 +102,14 @@ func compile(env *cel.Env, source string, want resultType, costLimit uint64) (*e
 }
 
 func compileError(issues *cel.Issues) error {
+	for _, issue := range issues.Errors() {
+		switch {
+		case strings.HasPrefix(issue.Message, "undefined field"):
+			issue.Message += "; node has name, labels and annotations"
+		case strings.Contains(issue.Message, "no matching overload") && strings.Contains(issue.Message, "optional_type"):
+			issue.Message += "; " + unwrapHint
+		}
+	}
 	return errors.New(strings.NewReplacer("ERROR: <input>:", "at ", " (in container '')", "").Replace(issues.String()))
 }
 
@@ -143,6 +151,9 @@ func (e *expression) eval(in input) (ref.Val, error) {
 	// A key that the expression itself spells out gives nothing away.
 	if key, ok := strings.CutPrefix(err.Error(), "no such key: "); ok && strings.Contains(e.source, key) {
 		return nil, fmt.Errorf("%s%w; guard it with has(), or use .? or [?] with orValue()", at, err)
+	}
+	if strings.HasPrefix(err.Error(), "no such overload") {
+		err = fmt.Errorf("%w; an operand has the wrong type, so convert it with int(), double() or string()", err)
 	}
 	return nil, in.conceal(at+"it failed", err)
 }

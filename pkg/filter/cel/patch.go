@@ -143,6 +143,9 @@ func applyPatch(obj *unstructured.Unstructured, operations jsonpatch.Patch, in i
 		return nil, in.conceal("the object is not JSON", err)
 	}
 	after, err := operations.ApplyWithOptions(before, &jsonpatch.ApplyOptions{AccumulatedCopySizeLimit: maxPatchBytes})
+	if errors.Is(err, jsonpatch.ErrMissing) {
+		err = fmt.Errorf("%w; add needs the parent to exist and the other operations the field itself, and a / within a key is written ~1", err)
+	}
 	if err != nil {
 		return nil, in.conceal("it does not apply", err)
 	}
@@ -152,14 +155,6 @@ func applyPatch(obj *unstructured.Unstructured, operations jsonpatch.Patch, in i
 	}
 	if reflect.DeepEqual(content, obj.Object) {
 		return nil, nil
-	}
-
-	for _, key := range []string{"resourceVersion", "deletionTimestamp"} {
-		was, _, _ := unstructured.NestedFieldNoCopy(obj.Object, "metadata", key)
-		is, _, _ := unstructured.NestedFieldNoCopy(content, "metadata", key)
-		if !reflect.DeepEqual(was, is) {
-			return nil, fmt.Errorf("it changes metadata.%s, which no patch may do", key)
-		}
 	}
 	// One object that a client cannot decode would fail that client's whole list.
 	if err := decodes(obj, after); err != nil && decodes(obj, before) == nil {

@@ -26,6 +26,10 @@ func parsePointer(pointer string) ([]string, error) {
 		}
 		path[i] = strings.ReplaceAll(strings.ReplaceAll(segment, "~1", "/"), "~0", "~")
 	}
+	// Labels and annotations are strings, so such a path would silently match nothing.
+	if len(path) > 3 && path[0] == "metadata" && (path[1] == "labels" || path[1] == "annotations") {
+		return nil, errors.New("write a slash within a key as ~1, as in /metadata/" + path[1] + "/example.com~1name")
+	}
 	return path, nil
 }
 

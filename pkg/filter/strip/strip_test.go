@@ -77,6 +77,7 @@ func TestBadOptions(t *testing.T) {
 		`fields: [""]`:                                     "starts with a slash",
 		"fields: [status.images]":                          "starts with a slash",
 		"fields: [/status/]":                               "empty segment",
+		"fields: [/metadata/annotations/example.com/log]":  "as ~1",
 		"fields: [/a~b]":                                   "stray ~",
 		"resources: []":                                    "name at least one",
 		"resources: [deployments.app]":                     `write "deployments.apps"`,

@@ -4,13 +4,11 @@ package render
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/manifest"
 	"edgeproxy.io/edgeproxy/pkg/cache"
@@ -68,36 +66,29 @@ func Run(ctx context.Context, chain *filter.Chain, node string, in Input) (*View
 	return view, nil
 }
 
-// Format is a way to print a List.
-type Format string
-
-// The formats.
-const (
-	YAML Format = "yaml"
-	JSON Format = "json"
-)
-
-// WriteList prints the objects that the node gets as one v1 List.
-func (v *View) WriteList(w io.Writer, format Format) error {
+// List returns the objects that the node gets, as one v1 List.
+func (v *View) List() map[string]any {
 	items := []map[string]any{}
 	for _, r := range v.Results {
 		if r.Outcome.Object != nil {
 			items = append(items, r.Outcome.Object.Object)
 		}
 	}
-	list := map[string]any{"apiVersion": "v1", "kind": "List", "items": items}
-	if format == JSON {
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "    ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(list)
+	return map[string]any{"apiVersion": "v1", "kind": "List", "items": items}
+}
+
+// WarnOfSingulars points out a filter that names a custom resource by its kind,
+// which the config alone cannot tell from a plural.
+func WarnOfSingulars(steps []filter.Step, objects []manifest.Object, warn func(message string)) {
+	for _, step := range steps {
+		for _, named := range step.Filter.Spec().Resources {
+			if i := slices.IndexFunc(objects, func(o manifest.Object) bool {
+				return o.Resource.Group == named.Group && o.Resource.Resource != named.Resource && strings.EqualFold(o.GetKind(), named.Resource)
+			}); i >= 0 {
+				warn(fmt.Sprintf("filter %s: %s matches nothing; write the plural, %s", step.Name, named, objects[i].Resource.GroupResource()))
+			}
+		}
 	}
-	data, err := yaml.Marshal(list)
-	if err != nil {
-		return err
-	}
-	_, err = w.Write(data)
-	return err
 }
 
 // Report tells warn of every warning and filter error, and returns an error if

@@ -3,25 +3,25 @@ package controllers
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
-	"edgeproxy.io/edgeproxy/cmd/edgeproxy/app"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
 func runGC(t *testing.T, args ...string) (string, error) {
-	var out strings.Builder
-	cmd := app.NewCommand()
-	cmd.SetArgs(append([]string{"gc"}, args...))
-	cmd.SetOut(&out)
-	cmd.SetErr(io.Discard)
-	err := cmd.ExecuteContext(t.Context())
-	return out.String(), err
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), rig.Must(rig.Edgeproxy())(t), append([]string{"gc"}, args...)...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%w: %s", err, &stderr)
+	}
+	return string(out), err
 }
 
 func TestTheGCCommand(t *testing.T) {
@@ -45,13 +45,15 @@ func TestTheGCCommand(t *testing.T) {
 	expect(`secrets/garbage +\S+ +delete +nothing refers to it\n`, "--config", file)
 	expect(`configmaps/used +\S+ +keep +pods/p \(configMap\) and 1 more\n`, "--config", file)
 
-	var findings []struct {
-		Name, Verdict string
-		Referrers     []struct{ Resource, Name, Through string }
+	var findings struct {
+		Items []struct {
+			Name, Verdict string
+			Referrers     []struct{ Resource, Name, Through string }
+		}
 	}
 	out := rig.Must(runGC(t, "--config", file, "--kubeconfig", account.Kubeconfig, "-o", "json"))(t)
 	rig.Check(t, json.Unmarshal([]byte(out), &findings))
-	if got, want := fmt.Sprint(findings), "[{used referenced [{pods p configMap} {pods q configMap}]} {garbage unreferenced []}]"; got != want {
+	if got, want := fmt.Sprint(findings.Items), "[{used referenced [{pods p configMap} {pods q configMap}]} {garbage unreferenced []}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	n.holds("garbage", "used")
@@ -59,7 +61,7 @@ func TestTheGCCommand(t *testing.T) {
 	node := rig.Must(cluster.AsNode("edge-1"))(t)
 	for want, args := range map[string][]string{
 		"configmaps is forbidden": {"--kubeconfig", node.Kubeconfig},
-		"use table or json":       {"--kubeconfig", account.Kubeconfig, "-o", "xml"},
+		"use json":                {"--kubeconfig", account.Kubeconfig, "-o", "xml"},
 		"no such file":            {"--kubeconfig", file + ".absent"},
 	} {
 		if out, err := runGC(t, args...); err == nil || !strings.Contains(err.Error(), want) || out != "" {

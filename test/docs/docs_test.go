@@ -3,6 +3,7 @@ package docs
 import (
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -12,10 +13,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
-	"edgeproxy.io/edgeproxy/cmd/edgeproxy/app"
 	"edgeproxy.io/edgeproxy/internal/config"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/builtin"
+	"edgeproxy.io/edgeproxy/test/rig"
 )
 
 const (
@@ -119,6 +120,7 @@ func TestEveryConfigExampleLoads(t *testing.T) {
 // each console block.
 func TestCookbook(t *testing.T) {
 	page := blocks(read(t, "docs/cookbook.md"))
+	binary := rig.Must(rig.Edgeproxy())(t)
 	t.Chdir(t.TempDir())
 	unused := map[string]bool{}
 	for _, b := range page {
@@ -135,15 +137,11 @@ func TestCookbook(t *testing.T) {
 		}
 		for _, run := range strings.Split("\n"+b.text, "\n$ edgeproxy ")[1:] {
 			line, want, _ := strings.Cut(run, "\n")
-			var out strings.Builder
-			cmd := app.NewCommand()
-			cmd.SetArgs(strings.Fields(line))
-			cmd.SetOut(&out)
-			cmd.SetErr(&out)
-			if err := cmd.ExecuteContext(t.Context()); err != nil {
+			out, err := exec.CommandContext(t.Context(), binary, strings.Fields(line)...).CombinedOutput()
+			if err != nil {
 				t.Errorf("%s: %v", line, err)
 			}
-			if diff := cmp.Diff(strings.TrimSpace(want), strings.TrimSpace(out.String())); diff != "" {
+			if diff := cmp.Diff(strings.TrimSpace(want), strings.TrimSpace(string(out))); diff != "" {
 				t.Errorf("%s (-page +got):\n%s", line, diff)
 			}
 			for _, arg := range strings.Fields(line) {

@@ -6,8 +6,10 @@ package app
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -27,7 +29,7 @@ import (
 func Main(extra ...filter.Type) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	err := NewCommand(extra...).ExecuteContext(ctx)
+	err := newCommand(extra...).ExecuteContext(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -35,9 +37,9 @@ func Main(extra ...filter.Type) {
 	}
 }
 
-// NewCommand returns the command tree, with the built-in filter types and extra.
+// newCommand returns the command tree, with the built-in filter types and extra.
 // Its commands stop when their context ends, and leave errors to the caller to print.
-func NewCommand(extra ...filter.Type) *cobra.Command {
+func newCommand(extra ...filter.Type) *cobra.Command {
 	env := &environment{}
 	var logging logFlags
 	root := &cobra.Command{
@@ -98,4 +100,12 @@ func noArguments(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("unexpected argument %q; the usage is: %s", args[0], cmd.UseLine())
 	}
 	return nil
+}
+
+// writeJSON prints a result as kubectl would.
+func writeJSON(w io.Writer, result any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "    ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
 }

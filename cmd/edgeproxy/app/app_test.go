@@ -22,7 +22,7 @@ type invocation struct {
 
 func invoke(ctx context.Context, stdin io.Reader, args ...string) invocation {
 	var stdout, stderr strings.Builder
-	cmd := NewCommand()
+	cmd := newCommand()
 	cmd.SetArgs(args)
 	cmd.SetIn(stdin)
 	cmd.SetOut(&stdout)
@@ -92,7 +92,7 @@ func TestUsageErrors(t *testing.T) {
 }
 
 func TestAnExtraTypeMayNotShadowABuiltInOne(t *testing.T) {
-	cmd := NewCommand(filter.NewType("strip", nil, func(struct{}) (filter.Filter, error) { return nil, errors.New("unused") }))
+	cmd := newCommand(filter.NewType("strip", nil, func(struct{}) (filter.Filter, error) { return nil, errors.New("unused") }))
 	cmd.SetArgs([]string{"version"})
 	if err := cmd.Execute(); err == nil || !strings.Contains(err.Error(), `two filter types are named "strip"`) {
 		t.Errorf("got %v", err)

@@ -46,7 +46,7 @@ never shown.`,
 			}
 			warnOfSilence(cmd, explanation.Unanswered)
 			if output == "json" {
-				return writeAnswer(cmd.OutOrStdout(), explanation)
+				return writeJSON(cmd.OutOrStdout(), explanation)
 			}
 			return explanation.WriteText(cmd.OutOrStdout())
 		},

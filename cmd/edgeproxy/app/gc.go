@@ -1,7 +1,6 @@
 package app
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -26,8 +25,8 @@ collector would delete it and, if not, what keeps it. This command never deletes
 		Args:                  noArguments,
 		DisableFlagsInUseLine: true,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if output != "table" && output != "json" {
-				return fmt.Errorf("unknown output format %q; use table or json", output)
+			if output != "" && output != "json" {
+				return fmt.Errorf("-o is %q; use json, or leave it out", output)
 			}
 			cfg := config.Default()
 			if path != "" {
@@ -49,9 +48,7 @@ collector would delete it and, if not, what keeps it. This command never deletes
 			case err != nil:
 				return fmt.Errorf("a sweep would fail and delete nothing: %w", err)
 			case output == "json":
-				encoder := json.NewEncoder(cmd.OutOrStdout())
-				encoder.SetIndent("", "  ")
-				return encoder.Encode(findings)
+				return writeJSON(cmd.OutOrStdout(), map[string][]gc.Finding{"items": findings})
 			case len(findings) == 0:
 				_, err = fmt.Fprintln(cmd.ErrOrStderr(), "No Secret or ConfigMap is labelled as collectable.")
 				return err
@@ -61,7 +58,7 @@ collector would delete it and, if not, what keeps it. This command never deletes
 	}
 	cmd.Flags().StringVar(&path, "config", "", "the config `file` that sets minimumAge and referrers")
 	kubeconfig.register(cmd)
-	cmd.Flags().StringVarP(&output, "output", "o", "table", "the output `format`: table or json")
+	cmd.Flags().StringVarP(&output, "output", "o", "", "the `format`: json")
 	return cmd
 }
 

@@ -1,10 +1,8 @@
 package app
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +45,7 @@ lately. A replica that does not answer is named on standard error.`,
 			slices.SortFunc(list.Items, order)
 			switch {
 			case output == "json":
-				return writeAnswer(cmd.OutOrStdout(), list)
+				return writeJSON(cmd.OutOrStdout(), list)
 			case len(list.Items) == 0:
 				cmd.PrintErrln("No nodes found.")
 				return nil
@@ -101,11 +99,4 @@ func warnOfSilence(cmd *cobra.Command, unanswered []fleet.Silence) {
 	for _, silence := range unanswered {
 		cmd.PrintErrln("warning:", silence)
 	}
-}
-
-func writeAnswer[T fleet.NodeList | fleet.Explanation](w io.Writer, answer *T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "    ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(answer)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/manifest"
 	"edgeproxy.io/edgeproxy/internal/render"
@@ -51,7 +52,7 @@ Services and other objects that filters read.`,
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "read the cluster in this `file`, in place of -f")
 	flags.StringVar(&f.context, "context", "", "the `name` of a context in the kubeconfig")
 	flags.StringSliceVar(&f.resources, "resource", nil, "with --kubeconfig, render only this `plural[.group]`; may be repeated")
-	flags.StringVarP(&f.output, "output", "o", string(render.YAML), "the `format` of the List: yaml or json")
+	flags.StringVarP(&f.output, "output", "o", "yaml", "the `format` of the List: yaml or json")
 	flags.BoolVar(&f.diff, "diff", false, "print which filter changed or hid what, in place of the List")
 	return cmd
 }
@@ -62,7 +63,7 @@ func (f *renderFlags) check() error {
 		return errors.New("no node; name one with --node NAME")
 	case len(validation.IsDNS1123Subdomain(f.node)) > 0:
 		return fmt.Errorf("--node is %q, which is not a node name (lower-case letters, digits, - and .)", f.node)
-	case f.output != string(render.YAML) && f.output != string(render.JSON):
+	case f.output != "yaml" && f.output != "json":
 		return fmt.Errorf("-o is %q; use yaml or json", f.output)
 	case len(f.files) == 0 && f.kubeconfig == "":
 		return errors.New("no objects; name manifests with -f FILE|DIR|-, or a cluster with --kubeconfig FILE")
@@ -104,12 +105,22 @@ func (f *renderFlags) run(cmd *cobra.Command, env *environment) error {
 	if err != nil {
 		return err
 	}
-	if f.diff {
-		err = view.WriteDiff(cmd.OutOrStdout())
-	} else {
-		err = view.WriteList(cmd.OutOrStdout(), render.Format(f.output))
+	render.WarnOfSingulars(cfg.Steps, in.Objects, warn)
+	return errors.Join(f.write(cmd.OutOrStdout(), view), view.Report(warn))
+}
+
+func (f *renderFlags) write(w io.Writer, view *render.View) error {
+	switch {
+	case f.diff:
+		return view.WriteDiff(w)
+	case f.output == "json":
+		return writeJSON(w, view.List())
 	}
-	return errors.Join(err, view.Report(warn))
+	data, err := yaml.Marshal(view.List())
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
 }
 
 func (f *renderFlags) fetch(ctx context.Context, chain *filter.Chain, resources []schema.GroupResource, warn func(string)) (render.Input, error) {

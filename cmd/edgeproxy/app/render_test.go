@@ -54,6 +54,18 @@ func TestRenderWarns(t *testing.T) {
 	mustContain(t, got.stdout, "kind: Pod")
 }
 
+func TestRenderWarnsOfASingularResource(t *testing.T) {
+	const manifests = renderNode + "{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}"
+	for resource, want := range map[string]string{
+		"widgets.example.com": "",
+		"widget.example.com":  "warning: filter cel: widget.example.com matches nothing; write the plural, widgets.example.com\n",
+	} {
+		if got := renderStdin(t, "[{type: cel, drop: true, resources: ["+resource+"]}]", manifests); got.err != nil || got.stderr != want {
+			t.Errorf("%s: got %+v", resource, got)
+		}
+	}
+}
+
 func TestRenderFailsOnlyIfAnObjectIsHeld(t *testing.T) {
 	const manifests = renderNode + "{apiVersion: v1, kind: Service, metadata: {name: s}}"
 	const rule = "[{type: cel, resources: [services], drop: true, match: object.absent, onError: "

@@ -57,14 +57,14 @@ groups:
           summary: The proxy keeps refusing nodes, for the reason {{ $labels.reason }}.
       - alert: EdgeproxyGarbageCollectorFailing
         expr: |
-          sum(increase(edgeproxy_gc_sweeps_total{result="error"}[3h])) > 0
+          sum(increase(edgeproxy_gc_sweeps_total{result="failure"}[3h])) > 0
             unless sum(increase(edgeproxy_gc_sweeps_total{result="success"}[3h])) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: No recent sweep of the garbage collector has succeeded.
       - alert: EdgeproxyIdentitySyncFailing
-        expr: sum(rate(edgeproxy_identity_syncs_total{result="error"}[10m])) > 0 or max(edgeproxy_identity_missing_crds) > 0
+        expr: sum(rate(edgeproxy_identity_syncs_total{result="failure"}[10m])) > 0 or max(edgeproxy_identity_missing_crds) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -194,7 +194,7 @@ func TestAFailedSweepDeletesNothingAndResetsTheCount(t *testing.T) {
 				g.step(status)
 				n.holds("garbage")
 			}
-			r.await(1, sweeps, "result", "error")
+			r.await(1, sweeps, "result", "failure")
 			g.answer(0)
 			r.await(1, deleted)
 			n.holds()
@@ -210,7 +210,7 @@ func TestAForbiddenReferrerStopsEverySweep(t *testing.T) {
 	c := collecting()
 	c.GarbageCollector.Referrers = []string{"rollouts.example.com", "absents.example.org"}
 	r := start(t, c, nil)
-	r.awaitMore(3, sweeps, "result", "error")
+	r.awaitMore(3, sweeps, "result", "failure")
 	r.awaitLog("rollouts.example.com is forbidden")
 	r.awaitLog("referrer=absents.example.org")
 	n.holds("garbage", "used")
@@ -242,7 +242,7 @@ spec: {group: broken.example.com, version: v1, groupPriorityMinimum: 1, versionP
 	c := collecting()
 	c.GarbageCollector.Referrers = []string{"things.broken.example.com"}
 	r := start(t, c, nil)
-	r.awaitMore(3, sweeps, "result", "error")
+	r.awaitMore(3, sweeps, "result", "failure")
 	r.stop()
 	n.holds("garbage")
 

@@ -50,7 +50,7 @@ func TestARefusedWriteIsReportedAndRetried(t *testing.T) {
 		return 0
 	})
 	n.warned("Pod/p:IdentityNotAssigned")
-	r.awaitMore(1, syncs, "result", "error")
+	r.awaitMore(1, syncs, "result", "failure")
 	mended.Store(true)
 	n.assigned("p@n1=red")
 }

@@ -7,7 +7,7 @@ import (
 
 const (
 	success = "success"
-	failure = "error"
+	failure = "failure"
 )
 
 // Metrics are the garbage collector's series.
@@ -22,7 +22,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 	with := promauto.With(registry)
 	m := &Metrics{
 		sweeps: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_gc_sweeps_total", Help: "Sweeps of the garbage collector. One with a failed list or delete is an error.",
+			Name: "edgeproxy_gc_sweeps_total", Help: "Sweeps of the garbage collector. One with a failed list or delete is a failure.",
 		}, []string{"result"}),
 		deleted: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "edgeproxy_gc_deleted_total", Help: "Objects that the garbage collector deleted, or in a dry run would have.",

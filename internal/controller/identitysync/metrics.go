@@ -8,7 +8,7 @@ import (
 const (
 	success  = "success"
 	conflict = "conflict"
-	failure  = "error"
+	failure  = "failure"
 )
 
 // Metrics are the series of identity sync.
@@ -22,7 +22,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 	with := promauto.With(registry)
 	m := &Metrics{
 		syncs: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_identity_syncs_total", Help: "Times that one pod's assignments were checked. Conflicts and errors are retried.",
+			Name: "edgeproxy_identity_syncs_total", Help: "Times that one pod's assignments were checked. Conflicts and failures are retried.",
 		}, []string{"result"}),
 		writes: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "edgeproxy_identity_writes_total", Help: "Successful writes of assignments.",

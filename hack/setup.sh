@@ -4,7 +4,7 @@
 # Usage: hack/setup.sh GROUP...
 #
 #   cluster  etcd, kube-apiserver, kubectl
-#   test     cluster, kube-controller-manager, prometheus, helm
+#   test     cluster, kube-controller-manager, prometheus, helm, coredns
 #   lint     golangci-lint
 #   node     cluster, kube-controller-manager, kubelet, kube-proxy and, as root,
 #            Debian's container runtime and firewall tools
@@ -17,6 +17,7 @@ set -euo pipefail
 readonly kubernetes_version=1.34.3
 readonly setup_envtest_version=0.25.3
 readonly prometheus_version=2.34.0
+readonly coredns_version=1.8.4
 readonly helm_version=4.2.0
 readonly golangci_lint_version=2.12.2
 readonly debian_packages=(containerd runc busybox-static iptables nftables iproute2 conntrack)
@@ -29,6 +30,10 @@ readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/edgeproxy/tools
 say() { echo "setup: $*" >&2; }
 die() { say "$*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
+
+have go || die "go is not on the PATH; install it or, under sudo, pass the PATH on: sudo env \"PATH=\$PATH\" make ..."
+os=$(go env GOHOSTOS) arch=$(go env GOHOSTARCH)
+readonly os arch
 
 # cached ENTRY COMMAND... runs COMMAND with the folder $cache/ENTRY as its last
 # argument, unless an earlier run filled that folder to the end.
@@ -65,27 +70,44 @@ envtest_download() {
 	local assets
 	assets=$(go run "sigs.k8s.io/controller-runtime/tools/setup-envtest@v$setup_envtest_version" \
 		use "${kubernetes_version%.*}.x" --bin-dir "$1" -p path)
+	# setup-envtest leaves the folder read-only, and then only root could remove the cache.
+	chmod u+w "$assets"
 	ln -s "$assets" "$1/bin"
+}
+
+# download URL CHECKSUMS_URL FILE. The checksums are one alone, or a list with names.
+download() {
+	local sums sum
+	if ! sums=$(curl -fsSL "$2") || ! curl -fsSL --create-dirs -o "$3" "$1"; then
+		die "cannot download $1; install micromamba, or put the program in KUBEBUILDER_ASSETS"
+	fi
+	sum=$(sha256sum <"$3")
+	[[ $sums == *"${sum%% *}"* ]] || die "$1 does not match its checksum; try again"
 }
 
 # release_download NAME DIR gets a program that envtest's bundle lacks from Kubernetes' own release.
 release_download() {
-	local url sum
-	url=https://dl.k8s.io/release/v$kubernetes_version/bin/$(go env GOHOSTOS)/$(go env GOHOSTARCH)/$1
-	mkdir -p "$2/bin"
-	curl -fsSL -o "$2/bin/$1" "$url" || die "cannot download $1; install micromamba, or put $1 in KUBEBUILDER_ASSETS"
-	sum=$(curl -fsSL "$url.sha256")
-	echo "$sum  $2/bin/$1" | sha256sum --check --quiet
+	local url=https://dl.k8s.io/release/v$kubernetes_version/bin/$os/$arch/$1
+	download "$url" "$url.sha256" "$2/bin/$1"
 	chmod +x "$2/bin/$1"
 }
 
+# archive_download URL CHECKSUMS_URL DEPTH DIR unpacks programs that lie DEPTH folders deep.
+archive_download() {
+	download "$1" "$2" "$4/archive"
+	mkdir "$4/bin"
+	tar -xzf "$4/archive" -C "$4/bin" --strip-components "$3"
+	rm "$4/archive"
+}
+
 prometheus_download() {
-	local release=https://github.com/prometheus/prometheus/releases/download/v$prometheus_version archive
-	archive=prometheus-$prometheus_version.$(go env GOHOSTOS)-$(go env GOHOSTARCH).tar.gz
-	mkdir -p "$1/bin"
-	curl -fsSL -o "$1/$archive" "$release/$archive" || die "cannot download prometheus; put it on your PATH, or install micromamba"
-	(cd "$1" && curl -fsSL "$release/sha256sums.txt" | grep -F "$archive" | sha256sum --check --quiet)
-	tar -xzf "$1/$archive" -C "$1/bin" --strip-components 1
+	local release=https://github.com/prometheus/prometheus/releases/download/v$prometheus_version
+	archive_download "$release/prometheus-$prometheus_version.$os-$arch.tar.gz" "$release/sha256sums.txt" 1 "$1"
+}
+
+coredns_download() {
+	local url=https://github.com/coredns/coredns/releases/download/v$coredns_version/coredns_${coredns_version}_${os}_$arch.tgz
+	archive_download "$url" "$url.sha256" 0 "$1"
 }
 
 # from NAME ENTRY COMMAND... links the program NAME of a cache entry.
@@ -131,6 +153,13 @@ program() {
 	kubectl) from_kubernetes "$1" kubernetes-client ;;
 	helm) from_conda_or_go helm kubernetes-helm helm.sh/helm/v4/cmd/helm "$helm_version" ;;
 	golangci-lint) from_conda_or_go golangci-lint golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint "$golangci_lint_version" ;;
+	coredns)
+		if have micromamba; then
+			from_conda coredns coredns "$coredns_version"
+		else
+			from coredns "coredns-$coredns_version-release" coredns_download
+		fi
+		;;
 	prometheus)
 		if have micromamba; then
 			from_conda prometheus prometheus "$prometheus_version"
@@ -171,7 +200,7 @@ group() {
 	local name
 	case $1 in
 	cluster) for name in kube-apiserver kubectl etcd; do program "$name"; done ;;
-	test) group cluster; for name in kube-controller-manager prometheus helm; do program "$name"; done ;;
+	test) group cluster; for name in kube-controller-manager prometheus helm coredns; do program "$name"; done ;;
 	lint) program golangci-lint ;;
 	node) group cluster; for name in kube-controller-manager kubelet kube-proxy; do program "$name"; done; system_packages ;;
 	all) for name in test lint node; do group "$name"; done ;;

@@ -43,14 +43,34 @@ func TestStockNode(t *testing.T) {
 	rig.Check(t, s.CreateNode(ctx, "south-1", map[string]string{rig.GroupLabel: "south"}))
 	rig.Check(t, s.ApplyObjects(ctx, rig.ScopedService(namespace, "web")))
 	s.setEndpoints(t, "10.0.0.2")
-	rig.Check(t, s.Apply(ctx, readFile(t, "test/node/testdata/kube-proxy.yaml")))
 	rig.Check(t, s.Bind(ctx, "system:node-proxier", rig.User("system:serviceaccount:kube-system:kube-proxy")))
-	s.create(t, rig.Must(s.edge.KubeProxyPod())(t))
+	s.startKubeProxy(t, noderig.NFTables)
 
 	t.Run("a pod's life", s.podLife)
 	t.Run("kube-proxy follows the group", s.kubeProxy)
 	t.Run("in-cluster client", s.inCluster)
 	t.Run("offline reboot", s.offlineReboot)
+	t.Run("kube-proxy in iptables mode", s.iptables)
+}
+
+func (s stock) startKubeProxy(t *testing.T, mode noderig.ProxyMode) {
+	t.Helper()
+	rig.Check(t, s.Apply(t.Context(), strings.ReplaceAll(readFile(t, "test/node/testdata/kube-proxy.yaml"), "MODE", string(mode))))
+	s.create(t, rig.Must(s.edge.KubeProxyPod(mode))(t))
+}
+
+func (s stock) iptables(t *testing.T) {
+	s.setEndpoints(t, "10.0.0.2")
+	s.awaitRules(t, "10.0.0.1", "10.0.0.2")
+	pods := s.Client.CoreV1().Pods("kube-system")
+	rig.Check(t, pods.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	await(t, "kube-system", "empty", func() (*corev1.PodList, error) { return pods.List(t.Context(), metav1.ListOptions{}) },
+		func(list *corev1.PodList) bool { return len(list.Items) == 0 })
+	rig.Check(t, s.edge.FlushRules())
+
+	s.startKubeProxy(t, noderig.IPTables)
+	s.kubeProxy(t)
+	s.startClient(t, "iptables-client")
 }
 
 func (s stock) podLife(t *testing.T) {
@@ -225,7 +245,8 @@ func (s stock) setEndpoints(t *testing.T, onNorth2 string) {
 func (s stock) awaitRules(t *testing.T, want ...string) {
 	t.Helper()
 	// kube-proxy leaves an old endpoint's chain behind for a while, with no way into it.
-	jump := regexp.MustCompile(`goto endpoint-\w+-default/web/tcp/http__([\d.]+)/8080`)
+	// The first form is that of nftables, the second that of iptables.
+	jump := regexp.MustCompile(`(?:goto endpoint-\w+-default/web/tcp/http__|"default/web:http -> )([\d.]+)[/:]8080`)
 	await(t, "the firewall", "routing to ["+strings.Join(want, " ")+"]", func() (addresses []string, err error) {
 		rules, err := s.edge.Rules()
 		for _, match := range jump.FindAllStringSubmatch(rules, -1) {

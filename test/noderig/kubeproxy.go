@@ -58,3 +58,9 @@ func (n *Node) Rules() (string, error) {
 	}
 	return run("iptables-save")
 }
+
+// FlushRules empties the firewall.
+func (n *Node) FlushRules() error {
+	_, err := run("nft", "flush", "ruleset")
+	return err
+}

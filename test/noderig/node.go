@@ -84,8 +84,7 @@ func (n *Node) PowerOff() error {
 	}
 	err := errors.Join(n.killShims(), n.killContainers(), n.unmountAll(), os.RemoveAll(n.path("state")))
 	if n.proxyMode != "" {
-		_, flushErr := run("nft", "flush", "ruleset")
-		err = errors.Join(err, flushErr)
+		err = errors.Join(err, n.FlushRules())
 	}
 	return err
 }

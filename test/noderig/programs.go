@@ -14,10 +14,11 @@ import (
 
 // Lend puts tools, such as kubectl or kube-proxy, on the PATH of the containers
 // of a pod from Node.Pod, in place of an image that would hold them. The
-// machine's own programs and libraries come too, read-only: kube-proxy runs nft.
+// machine's own programs and libraries come too, read-only: kube-proxy runs nft
+// or iptables.
 func Lend(pod *corev1.Pod, tools ...string) error {
 	sources := map[string]string{}
-	for _, dir := range []string{"/usr", "/lib", "/lib64"} {
+	for _, dir := range []string{"/usr", "/lib", "/lib64", "/etc/alternatives"} {
 		if _, err := os.Stat(dir); err == nil {
 			sources[dir] = dir
 		}
@@ -47,10 +48,10 @@ func Lend(pod *corev1.Pod, tools ...string) error {
 
 // KubeProxyPod builds kube-proxy as kubeadm runs it: in kube-system, as the
 // service account kube-proxy, with config.conf and kubeconfig.conf from the
-// ConfigMap kube-proxy. The config must choose nftables, and leave the conntrack
+// ConfigMap kube-proxy. The config must choose mode, and leave the kernel's
 // settings alone. The pod counts as the one kube-proxy of the namespaces.
-func (n *Node) KubeProxyPod() (*corev1.Pod, error) {
-	n.proxyMode = NFTables
+func (n *Node) KubeProxyPod(mode ProxyMode) (*corev1.Pod, error) {
+	n.proxyMode = mode
 	container := Container("kube-proxy", "exec kube-proxy --config=/var/lib/kube-proxy/config.conf --hostname-override="+n.Name)
 	container.SecurityContext = &corev1.SecurityContext{Capabilities: &corev1.Capabilities{Add: []corev1.Capability{"NET_ADMIN"}}}
 	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: "kube-proxy", MountPath: "/var/lib/kube-proxy"})

@@ -1,5 +1,5 @@
 # Laid out as kubeadm installs kube-proxy. Nothing here knows of the agent, and
-# nothing listens at the server's address.
+# nothing listens at the server's address. The test fills in MODE.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {namespace: kube-system, name: kube-proxy}
@@ -13,9 +13,10 @@ data:
     kind: KubeProxyConfiguration
     clientConnection:
       kubeconfig: /var/lib/kube-proxy/kubeconfig.conf
-    mode: nftables
+    mode: MODE
     # The rest keeps it from writing settings of the whole machine.
     oomScoreAdj: 0
+    iptables: {localhostNodePorts: false}
     conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
   kubeconfig.conf: |
     apiVersion: v1

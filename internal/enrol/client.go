@@ -29,14 +29,11 @@ type credential struct {
 }
 
 func newClient(o IdentityOptions) (*client, error) {
-	if len(o.Servers) == 0 || o.Roots == nil {
-		return nil, errors.New("the agent needs a proxy and its CA: give --server wss://HOST:PORT and --ca-file")
-	}
 	c := &client{roots: o.Roots, proxy: o.Proxy}
 	for _, server := range o.Servers {
 		u, err := url.Parse(server)
-		if err != nil || u.Scheme != "wss" || u.Hostname() == "" {
-			return nil, fmt.Errorf("server %q: expected wss://HOST:PORT", server)
+		if err != nil {
+			return nil, err
 		}
 		c.urls = append(c.urls, (&url.URL{Scheme: "https", Host: u.Host, Path: Path}).String())
 	}
@@ -67,7 +64,7 @@ func (c *client) post(ctx context.Context, target string, as credential, request
 		return answer{}, err
 	}
 	request.Header.Set("Content-Type", "application/x-pem-file")
-	config := &tls.Config{RootCAs: c.roots(), MinVersion: tls.VersionTLS12}
+	config := &tls.Config{RootCAs: c.roots(), MinVersion: tls.VersionTLS13}
 	if as.pair != nil {
 		config.Certificates = []tls.Certificate{*as.pair}
 	} else {

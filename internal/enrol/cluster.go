@@ -35,9 +35,6 @@ type cluster struct {
 }
 
 func newCluster(config *rest.Config) (*cluster, error) {
-	if config == nil {
-		return nil, errors.New("no cluster given")
-	}
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
@@ -59,7 +56,7 @@ func newCluster(config *rest.Config) (*cluster, error) {
 func (c *cluster) submit(ctx context.Context, who caller, request *x509.CertificateRequest) (result answer, created bool, err error) {
 	name := requestName(who, request)
 	csr, err := c.do(ctx, who, http.MethodGet, c.collection.JoinPath(name), nil)
-	if refused := new(refusal); errors.As(err, &refused) && refused.code == http.StatusNotFound {
+	if refused, ok := errors.AsType[*refusal](err); ok && refused.code == http.StatusNotFound {
 		csr, err = c.create(ctx, who, name, request)
 		created = err == nil
 	}

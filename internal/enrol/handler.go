@@ -22,7 +22,7 @@ import (
 type HandlerOptions struct {
 	// Cluster is the proxy's own access, used only to impersonate nodes.
 	Cluster *rest.Config
-	// Denied reports whether a node is locked out. It may be nil.
+	// Denied reports whether a node is locked out.
 	Denied func(node string) bool
 	Log    *slog.Logger
 }
@@ -44,9 +44,6 @@ func NewHandler(o HandlerOptions) (http.Handler, error) {
 	limits, err := newLimits()
 	if err != nil {
 		return nil, fmt.Errorf("set up enrolment: %w", err)
-	}
-	if o.Denied == nil {
-		o.Denied = func(string) bool { return false }
 	}
 	return &handler{cluster: cluster, denied: o.Denied, limits: limits, log: o.Log}, nil
 }
@@ -154,7 +151,7 @@ func isToken(s string) bool {
 // readRequest accepts only what a kubelet would ask for as a client.
 func readRequest(body io.Reader) (request *x509.CertificateRequest, node string, err error) {
 	data, err := io.ReadAll(body)
-	if tooLarge := new(http.MaxBytesError); errors.As(err, &tooLarge) {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, "", refuse(http.StatusRequestEntityTooLarge, "a certificate request may have at most %d bytes", maxRequestBytes)
 	}
 	if err == nil {

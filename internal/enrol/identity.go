@@ -24,7 +24,7 @@ const howToEnrol = "Make a bootstrap token (kubeadm token create) and put it in 
 
 // IdentityOptions configures the agent's side of enrolment.
 type IdentityOptions struct {
-	// Servers are the proxies, each as wss://HOST:PORT.
+	// Servers are the proxies, as transport.NewClient accepts them: at least one.
 	Servers []string
 	// Roots returns the CAs that a proxy's certificate must come from.
 	Roots func() *x509.CertPool
@@ -54,9 +54,6 @@ type Identity struct {
 // NewIdentity reads the node's certificate, or makes sure that Run can ask for
 // one. It does not use the network.
 func NewIdentity(o IdentityOptions) (*Identity, error) {
-	if o.CertFile == "" || o.KeyFile == "" {
-		return nil, errors.New("the node's certificate needs a place: give --cert-file and --key-file")
-	}
 	client, err := newClient(o)
 	if err != nil {
 		return nil, err

@@ -44,6 +44,8 @@ options = { Root = "%[1]s/state/runc" }
 
 func (n *Node) socket() string { return n.path("containerd.sock") }
 
+func (n *Node) runcRoot() string { return n.path("state", "runc", "k8s.io") }
+
 func (n *Node) ctr(args ...string) (string, error) {
 	return run("ctr", append([]string{"--address", n.socket(), "--namespace", "k8s.io"}, args...)...)
 }
@@ -101,7 +103,7 @@ func (n *Node) killShims() error {
 // killContainers goes through runc, which also removes their control groups:
 // those belong to the machine, and would outlast the namespaces.
 func (n *Node) killContainers() error {
-	root := n.path("state", "runc", "k8s.io")
+	root := n.runcRoot()
 	containers, err := filepath.Glob(filepath.Join(root, "*"))
 	for _, container := range containers {
 		_, deleteErr := run("runc", "--root", root, "delete", "--force", filepath.Base(container))

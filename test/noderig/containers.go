@@ -4,7 +4,6 @@ package noderig
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -147,5 +146,6 @@ func (c ContainerState) Log() (string, error) {
 
 // Exec runs a shell script in a running container and returns its output.
 func (n *Node) Exec(c ContainerState, script string) (string, error) {
-	return n.ctr("tasks", "exec", "--exec-id", rand.Text(), c.ID, "sh", "-c", script)
+	// Not through ctr, which can lose the output of a script that ends at once.
+	return run("runc", "--root", n.runcRoot(), "exec", c.ID, "sh", "-c", script)
 }

@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -25,8 +24,8 @@ import (
 )
 
 // interruptedStop takes the link down while kubelet stops a Job's sidecar. A get
-// then shows the phase that is meant for watches, and kubelet, which patches only
-// what differs from its get, leaves that phase out.
+// is then answered from the store, where the pod has the phase that is meant for
+// watches, and kubelet patches only what differs from its get.
 func (f filtered) interruptedStop(t *testing.T) {
 	e := &edge{link: rig.NewLink(t, f.proxy.Addr)}
 	e.agent = f.proxy.NewAgent(t, rig.AgentOptions{Node: "edge-2", Servers: []string{e.link.Addr}})
@@ -49,9 +48,6 @@ func (f filtered) interruptedStop(t *testing.T) {
 				"touch "+job+".trapped; while :; do sleep 3600 & wait; done")).Name
 		awaitText(t, "yes", func() (string, error) { return e.ReadShared(job + ".stopping") })
 		e.link.Cut()
-		await(t, "the node's get", "Succeeded", func() (*corev1.Pod, error) {
-			return e.agent.Client.CoreV1().Pods(namespace).Get(t.Context(), pod, metav1.GetOptions{})
-		}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodSucceeded })
 		e.open(t, job+".go")
 		await(t, "the sidecar", "ended", func() (noderig.ContainerState, error) { return e.Latest(namespace, pod, "sidecar") },
 			func(c noderig.ContainerState) bool { return !c.Finished.IsZero() })

@@ -34,6 +34,8 @@ type Account struct {
 	// unfiltered would take.
 	Unfiltered atomic.Int64
 
+	asked time.Time // when it was last handed out; guarded by Ledger.mu
+
 	mu         sync.Mutex
 	session    *transport.Session
 	since      time.Time // of the last connect or disconnect
@@ -83,6 +85,7 @@ func (l *Ledger) Account(node string) *Account {
 		a = &Account{since: time.Now(), byResource: map[string]*Delivered{}, taps: map[*tap]bool{}}
 		l.accounts[node] = a
 	}
+	a.asked = time.Now()
 	return a
 }
 
@@ -189,7 +192,8 @@ func (l *Ledger) Forget(age time.Duration) {
 	defer l.mu.Unlock()
 	for node, a := range l.accounts {
 		a.mu.Lock()
-		gone := a.session == nil && time.Since(a.since) > age
+		// A node that is connecting has its account before it has a session.
+		gone := a.session == nil && time.Since(a.since) > age && time.Since(a.asked) > age
 		a.mu.Unlock()
 		if gone {
 			l.closed.Add(a.statement(node).Totals)

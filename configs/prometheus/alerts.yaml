@@ -1,7 +1,7 @@
 # docs/troubleshooting.md says what to do about each alert.
 #
 # A node has series on every replica that it has visited, so each rule about
-# nodes aggregates by node. Rules on edgeproxy_node_* need metrics.perNode.
+# nodes aggregates by node. Only with metrics.perNode can a rule name a node.
 groups:
   - name: edgeproxy
     rules:
@@ -36,8 +36,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The serving certificate expires in {{ $value | humanizeDuration }}.
+      # A new rule fails before its series is first scraped, which is no increase.
       - alert: EdgeproxyFilterErrors
-        expr: sum by (filter) (increase(edgeproxy_filter_errors_total[15m])) > 0
+        expr: |
+          sum by (filter) (
+            increase(edgeproxy_filter_errors_total[15m]) > 0
+              or (edgeproxy_filter_errors_total > 0 unless edgeproxy_filter_errors_total offset 15m)
+          )
         labels: {severity: warning}
         annotations:
           summary: The filter {{ $labels.filter }} fails, so nodes may hold old copies of objects.
@@ -72,21 +77,26 @@ groups:
 
   - name: edgeproxy-nodes
     rules:
-      # The look back remembers a node that a restarted replica has forgotten.
+      # The look back remembers a node that a restarted replica has forgotten. Nothing
+      # is known of any node if no replica is scraped, or metrics.perNode was turned off.
       - alert: EdgeproxyNodeOffline
         expr: |
           max by (node) (max_over_time(edgeproxy_node_connected[24h])) == 1
             unless on (node) edgeproxy_node_connected == 1
+            and on () edgeproxy_connected_nodes
+            unless on () (edgeproxy_connected_nodes > 0 unless on (job, instance) edgeproxy_node_connected)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: The node {{ $labels.node }} is connected to no replica.
       - alert: EdgeproxyNodeLagging
-        expr: max by (node) (edgeproxy_node_lag_seconds) > 30
+        expr: |
+          max by (node) (edgeproxy_node_lag_seconds) > 30
+            or max(edgeproxy_max_lag_seconds unless on (job, instance) edgeproxy_node_lag_seconds) > 30
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The node {{ $labels.node }} is {{ $value | humanizeDuration }} behind.
+          summary: "{{ with $labels.node }}The node {{ . }}{{ else }}A node{{ end }} is {{ $value | humanizeDuration }} behind."
       - alert: EdgeproxyNodeFlapping
         expr: sum by (node) (increase(edgeproxy_node_reconnects_total[30m])) > 10
         for: 5m

@@ -17,8 +17,12 @@ const (
 	// everChosen also has the nodes that a restarted replica has forgotten.
 	everChosen = ` and on (node) (` + chosenInfo + ` or (last_over_time(` + chosenInfo + `[$__range]) unless on (node) edgeproxy_node_info))`
 
+	// unlessBlind drops what it follows while a replica has nodes and no series for
+	// them, as the last that was seen of those nodes is then out of date.
+	unlessBlind = ` unless on () (edgeproxy_connected_nodes > 0 unless on (job, instance) edgeproxy_node_connected)`
+
 	online  = `max by (node) (edgeproxy_node_connected) == 1` + chosen
-	offline = `(max by (node) (last_over_time(edgeproxy_node_connected[$__range])) unless on (node) edgeproxy_node_connected == 1)` + everChosen
+	offline = `(max by (node) (last_over_time(edgeproxy_node_connected[$__range])) unless on (node) edgeproxy_node_connected == 1)` + everChosen + unlessBlind
 	lag     = `max by (node) (edgeproxy_node_lag_seconds)` + chosen
 )
 
@@ -26,13 +30,23 @@ func nodeRate(counter string) string {
 	return fmt.Sprintf(`sum by (node) (rate(edgeproxy_node_%s_total[$__rate_interval]))`, counter)
 }
 
+// gained is what a counter's series gained in the time range, for summing.
+// increase misses what a series held at its first scrape, often a node's whole
+// first sync. That is added where it surely falls in the range: the replica was
+// being scraped when the range began, or started later.
+func gained(series string) string {
+	const followed = `(edgeproxy_connected_nodes offset $__range or last_over_time(process_start_time_seconds[$__range]) > time() - $__range_s)`
+	first := fmt.Sprintf(`(min_over_time(%s[$__range]) unless %[1]s offset $__range) and on (job, instance) %s`, series, followed)
+	return fmt.Sprintf(`increase(%s[$__range]) or label_replace(%s, "part", "first", "", "")`, series, first)
+}
+
 func nodeIncrease(counter string) string {
-	return fmt.Sprintf(`sum by (node) (increase(edgeproxy_node_%s_total[$__range]))`, counter)
+	return "sum by (node) (" + gained("edgeproxy_node_"+counter+"_total") + ")"
 }
 
 // orReplicas falls back on the replicas' totals when nodes have no series.
 func orReplicas(ofNodes, ofReplicas string) string {
-	return fmt.Sprintf(`(%s or (%s unless on () edgeproxy_node_info))`, ofNodes, ofReplicas)
+	return fmt.Sprintf(`((%s%s) or (%s unless on () edgeproxy_node_info))`, ofNodes, unlessBlind, ofReplicas)
 }
 
 func fleetRate(counter string) string {
@@ -40,7 +54,7 @@ func fleetRate(counter string) string {
 }
 
 func fleetIncrease(counter string) string {
-	return orReplicas("sum("+nodeIncrease(counter)+everChosen+")", fmt.Sprintf(`sum(increase(edgeproxy_%s_total[$__range]))`, counter))
+	return orReplicas("sum("+nodeIncrease(counter)+everChosen+")", "sum("+gained("edgeproxy_"+counter+"_total")+")")
 }
 
 func rateBy(labels, series string) string {
@@ -73,7 +87,8 @@ func overview(board *dashboard.DashboardBuilder) {
 	sent, saved := fleetIncrease("sent_bytes"), fleetIncrease("saved_bytes")
 	board.WithRow(dashboard.NewRowBuilder("Overview")).
 		WithPanel(number("Connected", count, "Nodes that are connected to any replica.", connectedCount())).
-		WithPanel(number("Offline", count, "Nodes that were known in the time range, and are connected to no replica.", "count("+offline+") or vector(0)")).
+		WithPanel(number("Offline", count, "Nodes that were known in the time range, and are connected to no replica. It needs metrics.perNode.",
+			"count("+offline+") or (vector(0) and on () edgeproxy_node_info)")).
 		WithPanel(number("Sent", decimalBytes, "To nodes in the time range, TLS included.", sent)).
 		WithPanel(number("Received", decimalBytes, "From nodes in the time range, TLS included.", fleetIncrease("received_bytes"))).
 		WithPanel(number("Saved", decimalBytes, "Against sending each change whole and unfiltered, as JSON.", saved)).
@@ -109,13 +124,13 @@ func health(board *dashboard.DashboardBuilder) {
 	board.WithRow(dashboard.NewRowBuilder("Offline and behind")).
 		WithPanel(nodeTable("Offline nodes", "The time is at most the time range.",
 			column{"Offline for", seconds, "(time() - " + lastSeen + " and on (node) (" + offline + ")) or (" + offline + ") * 0 + $__range_s"}).
-			MaxDataPoints(200).NoValue("None")).
+			MaxDataPoints(200).NoValue("None known")).
 		WithPanel(nodeTable("Furthest behind", "The 20 nodes with the oldest unsent changes.",
 			column{"Lag", seconds, behind},
 			column{"Backlog", count, "max by (node) (edgeproxy_node_backlog_objects) and on (node) " + behind},
 			column{"Round trip", seconds, "max by (node) (edgeproxy_node_round_trip_seconds) and on (node) " + behind})).
 		WithPanel(nodeTable("Most reconnects", "In the time range. A node's first connection to each replica does not count.",
-			column{"Reconnects", count, "topk(20, round(" + nodeIncrease("reconnects") + ") > 0" + everChosen + ")"}).NoValue("None")).
+			column{"Reconnects", count, "topk(20, round(" + nodeIncrease("reconnects") + ") > 0" + everChosen + ")"}).NoValue("None known")).
 		WithPanel(graph("Connected nodes", count, "Each node counts once.", line{"connected", connectedCount()}).Span(12)).
 		WithPanel(graph("Longest lag", seconds, "The age of the oldest change that waits for any chosen node.",
 			line{"lag", orReplicas("max("+lag+")", "max(edgeproxy_max_lag_seconds)")}).Span(12))
@@ -129,9 +144,11 @@ func filters(board *dashboard.DashboardBuilder) {
 			line{"{{filter}}", fmt.Sprintf("%s / (%[1]s + %s > 0)", by("shared_hits"), by("runs"))}).Max(1)).
 		WithPanel(graph("Run time", seconds, "The 99th percentile of one run.", line{"{{filter}}", percentile99("filter", "filter_duration_seconds")})).
 		WithPanel(graph("Changes and drops", perSecond, "Runs that changed or hid an object.",
-			line{"{{filter}} changed", by("changes")}, line{"{{filter}} hid", by("drops")}).Span(12)).
+			line{"{{filter}} changed", by("changes")}, line{"{{filter}} hid", by("drops")})).
 		WithPanel(graph("Errors and warnings", perSecond, "After an error, a node keeps the copy that it has.",
-			line{"{{filter}} errors", by("errors")}, line{"{{filter}} warnings", by("warnings")}).Span(12))
+			line{"{{filter}} errors", by("errors")}, line{"{{filter}} warnings", by("warnings")})).
+		WithPanel(graph("Errors so far", count, "Since each replica started. A rate misses those of a new rule's first runs.",
+			line{"{{filter}}", "sum by (filter) (edgeproxy_filter_errors_total)"}))
 }
 
 func requests(board *dashboard.DashboardBuilder) {

@@ -9,7 +9,7 @@ import (
 func node() *dashboard.DashboardBuilder {
 	series := func(name string) string { return fmt.Sprintf(`edgeproxy_node_%s{node="$node"}`, name) }
 	rate := func(counter string) string { return "sum(rate(" + series(counter+"_total") + "[$__rate_interval]))" }
-	increase := func(counter string) string { return "sum(increase(" + series(counter+"_total") + "[$__range]))" }
+	increase := func(counter string) string { return "sum(" + gained(series(counter+"_total")) + ")" }
 	// The replicas that a node has left report zeros, which are not measurements.
 	gauge := func(name string) string { return "max(" + series(name) + " and " + series("connected") + " == 1)" }
 	// A restarted replica has no series for a node that is offline.

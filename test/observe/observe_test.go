@@ -150,13 +150,30 @@ func TestObserve(t *testing.T) {
 	step("a node that moved counts once", countedOnce)
 
 	step("its bytes are those of its link", func(t *testing.T) {
-		prometheus.await(t, `sum(edgeproxy_node_sent_bytes_total{node="mover"})`, func(result model.Vector) error {
-			// A drop may lose the frame that was on its way.
-			if carried := float64(f.links["mover"].Down()); len(result) != 1 || math.Abs(float64(result[0].Value)-carried) > carried/50 {
-				return fmt.Errorf("the link carried %v", carried)
+		carried := func(share float64) func(model.Vector) error {
+			return func(result model.Vector) error {
+				if want := float64(f.links["mover"].Down()); len(result) != 1 || math.Abs(float64(result[0].Value)-want) > want*share {
+					return fmt.Errorf("the link carried %v", want)
+				}
+				return nil
 			}
-			return nil
-		})
+		}
+		// A drop may lose the frame that was on its way.
+		prometheus.await(t, `sum(edgeproxy_node_sent_bytes_total{node="mover"})`, carried(0.02))
+		// increase extrapolates. Most of these bytes came before a first scrape.
+		prometheus.await(t, mover.query(t, "Sent"), carried(0.15))
+		prometheus.await(t, openBoard(t, "fleet", ".*", "mover").query(t, "Sent"), carried(0.15))
+	})
+
+	step("a node that changed group is in the new one alone", func(t *testing.T) {
+		for _, c := range []struct {
+			group string
+			north []string
+		}{{"south", []string{"leaver"}}, {"north", []string{"leaver", "mover"}}} {
+			rig.Check(t, f.LabelNode(ctx, "mover", rig.GroupLabel, c.group))
+			prometheus.await(t, north.query(t, "Top nodes"), areNodes(c.north...))
+			prometheus.await(t, all.query(t, "Connected"), isValue(3))
+		}
 	})
 
 	step("faults raise alerts", func(t *testing.T) {
@@ -170,6 +187,9 @@ func TestObserve(t *testing.T) {
 			t.Error("a node changed its own group")
 		}
 		rig.Must(loner.Client.CoreV1().ConfigMaps("kube-system").List(ctx, metav1.ListOptions{}))(t)
+		// All the errors of a new rule come at once, with the reload.
+		rig.Check(t, f.second.WriteConfig(strings.Replace(config, "name: faulty", "name: renamed", 1)))
+		prometheus.await(t, `ALERTS{alertname="EdgeproxyFilterErrors", filter="renamed"}`, hasData)
 		rig.Check(t, f.second.WriteConfig("filters: [{type: unknown}]"))
 		awaitAlerts(t, "EdgeproxyRefusals", "EdgeproxyFilterErrors", "EdgeproxyConfigRejected",
 			"EdgeproxyGarbageCollectorFailing", "EdgeproxyIdentitySyncFailing")
@@ -193,18 +213,18 @@ func TestObserve(t *testing.T) {
 	})
 
 	step("totals need no series of nodes", func(t *testing.T) {
-		without := func(title string) string {
-			return strings.ReplaceAll(all.query(t, title), "edgeproxy_node_", "absent_")
-		}
-		prometheus.await(t, without("Connected"), isValue(3))
+		without := strings.NewReplacer("edgeproxy_node_", "absent_").Replace
+		prometheus.await(t, without(all.query(t, "Connected")), isValue(3))
 		for _, title := range []string{"Sent", "Received", "Saved share", "Traffic and savings", "Longest lag"} {
-			prometheus.await(t, without(title), hasData)
+			prometheus.await(t, without(all.query(t, title)), hasData)
 		}
+		prometheus.await(t, without(all.query(t, "Offline")), isEmpty)
+		prometheus.await(t, without(prometheus.rules(t)["EdgeproxyNodeLagging"]), hasData)
 	})
 
 	t.Run("the manual is complete", func(t *testing.T) {
 		checkManual(t, f.second.Admin, f.agents["mover"].Admin)
-		for _, rule := range prometheus.rules(t) {
+		for rule := range prometheus.rules(t) {
 			if !strings.Contains(read(t, "docs/troubleshooting.md"), "`"+rule+"`") {
 				t.Errorf("docs/troubleshooting.md does not mention %s", rule)
 			}
@@ -222,6 +242,17 @@ func TestObserve(t *testing.T) {
 		countedOnce(t)
 	})
 
+	step("turning off the series of nodes takes none for offline", func(t *testing.T) {
+		rig.Check(t, f.second.WriteConfig(config+"metrics: {perNode: false}"))
+		f.second.Kill()
+		rig.Check(t, f.second.Restart(ctx))
+		prometheus.await(t, "edgeproxy_node_info", isEmpty)
+		prometheus.await(t, all.query(t, "Connected"), isValue(3))
+		for _, query := range []string{all.query(t, "Offline"), all.query(t, "Offline nodes"), alerts("EdgeproxyNodeOffline")} {
+			prometheus.await(t, query, isEmpty)
+		}
+	})
+
 	step("an outage raises alerts", func(t *testing.T) {
 		f.APIServer.Kill()
 		// The first failure starts its series, and only later ones are an increase.
@@ -233,5 +264,6 @@ func TestObserve(t *testing.T) {
 		f.first.Kill()
 		f.second.Kill()
 		awaitAlerts(t, "EdgeproxyDown")
+		prometheus.await(t, prometheus.rules(t)["EdgeproxyNodeOffline"], isEmpty)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -81,6 +80,13 @@ func hasData(result model.Vector) error {
 	return nil
 }
 
+func isEmpty(result model.Vector) error {
+	if len(result) > 0 {
+		return errors.New("want no data")
+	}
+	return nil
+}
+
 func isValue(want float64) func(model.Vector) error {
 	return func(result model.Vector) error {
 		if len(result) != 1 || float64(result[0].Value) != want {
@@ -107,19 +113,19 @@ func areNodes(want ...string) func(model.Vector) error {
 // alerts selects an alert's pending and firing instances.
 func alerts(name string) string { return fmt.Sprintf("ALERTS{alertname=%q}", name) }
 
-// rules returns the loaded rules' names, and fails if one cannot be evaluated.
-func (s server) rules(t *testing.T) []string {
+// rules returns the loaded rules' queries by name, and fails if one cannot be evaluated.
+func (s server) rules(t *testing.T) map[string]string {
 	t.Helper()
-	type rule struct{ Name, Health, LastError string }
-	names := map[string]bool{}
+	type rule struct{ Name, Query, Health, LastError string }
+	queries := map[string]string{}
 	for _, group := range rig.Must(call[struct{ Groups []struct{ Rules []rule } }](t, s, "rules", nil))(t).Groups {
 		for _, r := range group.Rules {
-			if names[r.Name] = true; r.Health != "ok" {
+			if queries[r.Name] = r.Query; r.Health != "ok" {
 				t.Errorf("the rule %s is %s: %s", r.Name, r.Health, r.LastError)
 			}
 		}
 	}
-	return slices.Sorted(maps.Keys(names))
+	return queries
 }
 
 func read(t *testing.T, path string) string {

@@ -40,6 +40,11 @@ func unanswered(response transport.Response, err error) bool {
 
 func (q *request) forwardAndAnswer(ctx context.Context, body []byte) error {
 	response, err := q.Link.Do(ctx, q.outgoing(body))
+	return q.answerFromLink(ctx, response, err)
+}
+
+// answerFromLink passes on what Link.Do returned.
+func (q *request) answerFromLink(ctx context.Context, response transport.Response, err error) error {
 	if err != nil {
 		return err
 	}
@@ -127,10 +132,8 @@ func (q *request) serveGet(ctx context.Context) error {
 			return q.answer(ctx, kept)
 		}
 	}
-	if failure != nil {
-		return failure
+	if failure == nil {
+		q.Store.Keep(q.caller, read, response)
 	}
-	q.Store.Keep(q.caller, read, response)
-	q.answeredBy("link")
-	return q.answer(ctx, response)
+	return q.answerFromLink(ctx, response, failure)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -21,11 +20,9 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
+// readBody stops one byte over the limit, for which the link answers 413.
 func (q *request) readBody() ([]byte, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(q.w, q.r.Body, transport.MaxRequestBody))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", transport.MaxRequestBody))
-	}
+	body, err := io.ReadAll(io.LimitReader(q.r.Body, transport.MaxRequestBody+1))
 	if err != nil {
 		return nil, apierrors.NewBadRequest("reading the body: " + err.Error())
 	}
@@ -37,6 +34,9 @@ func (q *request) serveWrite(ctx context.Context) error {
 	body, err := q.readBody()
 	if err != nil {
 		return err
+	}
+	if len(body) > transport.MaxRequestBody { // it is cut short, and must not be edited
+		return q.forwardAndAnswer(ctx, body)
 	}
 	if err := q.checkRootCA(body); err != nil {
 		return err
@@ -58,11 +58,7 @@ func (q *request) serveWrite(ctx context.Context) error {
 	case unanswered(response, err), response.Code < http.StatusMultipleChoices:
 		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), nil)
 	}
-	if err != nil {
-		return err
-	}
-	q.answeredBy("link")
-	return q.answer(ctx, response)
+	return q.answerFromLink(ctx, response, err)
 }
 
 // refreshView reads an object again whose filtered copy a client may be writing
@@ -162,9 +158,6 @@ func (q *request) serveToken(ctx context.Context, body []byte) error {
 		q.answeredBy("store")
 		return q.writeObject(ctx, http.StatusCreated, kept)
 	}
-	if err != nil {
-		return err
-	}
 	switch response.Code {
 	case http.StatusCreated:
 		q.Store.KeepToken(wanted, response.Body)
@@ -176,6 +169,5 @@ func (q *request) serveToken(ctx context.Context, body []byte) error {
 	case http.StatusForbidden, http.StatusNotFound:
 		q.Store.KeepToken(wanted, nil)
 	}
-	q.answeredBy("link")
-	return q.answer(ctx, response)
+	return q.answerFromLink(ctx, response, err)
 }

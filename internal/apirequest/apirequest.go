@@ -23,14 +23,9 @@ import (
 	"edgeproxy.io/edgeproxy/internal/canon"
 )
 
-const (
-	// ColumnsPath is answered by the proxy itself. Followed by GROUP/VERSION/PLURAL,
-	// it gives a custom resource's printer columns.
-	ColumnsPath = "/edgeproxy.io/columns/"
-	// ViewHeader is on a response whose object a filter has changed in a way that
-	// is not restorable. Its value changes when the filtered object does.
-	ViewHeader = "Edgeproxy-View"
-)
+// ColumnsPath is answered by the proxy itself. Followed by GROUP/VERSION/PLURAL,
+// it gives a custom resource's printer columns.
+const ColumnsPath = "/edgeproxy.io/columns/"
 
 // Info is a request's meaning.
 type Info struct {

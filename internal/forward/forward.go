@@ -8,7 +8,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -106,15 +108,22 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	}
 	// Filters read JSON. The agent gives its client the form that it asked for.
 	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
-	if x.guarded() {
+	switch {
+	case x.guarded():
 		response, err = x.guard(ctx)
-	} else {
+	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
+		response, err = x.listUnselected(ctx)
+	default:
 		response, err = x.send(ctx, x.request)
 	}
-	if err != nil || response.Code >= http.StatusMultipleChoices || !x.chain.AppliesTo(x.info.GR()) {
+	switch {
+	case err != nil || !x.chain.AppliesTo(x.info.GR()):
 		return response, err
+	case response.Code >= http.StatusMultipleChoices:
+		return x.filterRefusal(ctx, response), nil
+	default:
+		return x.filterResponse(response)
 	}
-	return x.filterResponse(response)
 }
 
 func (x *exchange) admit() error {
@@ -155,6 +164,15 @@ func (x *exchange) send(ctx context.Context, request transport.Request) (transpo
 	return response, err
 }
 
+// sendWith is send with some parameters replaced.
+func (x *exchange) sendWith(ctx context.Context, parameters url.Values) (transport.Response, error) {
+	request, info := x.request, *x.info
+	info.Query = maps.Clone(info.Query)
+	maps.Copy(info.Query, parameters)
+	request.URI = info.URI()
+	return x.send(ctx, request)
+}
+
 // read gets something with the proxy's own rights. It is never for the caller's eyes.
 func (f *Forwarder) read(ctx context.Context, path string) (transport.Response, error) {
 	return f.roundTrip(ctx, f.own, http.MethodGet, path, http.Header{"Accept": {runtime.ContentTypeJSON}}, nil)
@@ -175,9 +193,13 @@ func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method
 		return transport.Response{}, fmt.Errorf("the proxy got no answer from the API server: %w", err)
 	}
 	if len(body) > transport.MaxResponseBody {
-		return transport.Response{}, apierrors.NewBadRequest("the response is too large for the link; ask for it in pages")
+		return transport.Response{}, tooLarge()
 	}
 	return transport.Response{Code: response.StatusCode, Header: pick(response.Header, "Content-Type", "Warning", "Retry-After", "Etag", "Location"), Body: body}, nil
+}
+
+func tooLarge() error {
+	return apierrors.NewBadRequest("the response is too large for the link; ask for it in pages")
 }
 
 func pick(header http.Header, names ...string) http.Header {

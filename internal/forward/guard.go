@@ -16,6 +16,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/access"
 	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/metrics"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -38,12 +39,12 @@ func (x *exchange) wholeObject() bool {
 
 // guarded reports whether the request must be checked against the stored object.
 func (x *exchange) guarded() bool {
-	shielded := x.chain.Shields(x.info.GR())
+	shielded, fromView := x.chain.Shields(x.info.GR()), x.request.Header.Get(apirequest.ViewHeader) != ""
 	switch x.info.Verb {
 	case "update":
-		return x.chain.AppliesTo(x.info.GR()) || x.ownLabels()
+		return x.chain.AppliesTo(x.info.GR()) || fromView || x.ownLabels()
 	case "patch":
-		return (shielded || x.ownLabels() || x.chain.AppliesTo(x.info.GR()) && x.replacesParts()) && !x.reportsStatus()
+		return (shielded || fromView || x.ownLabels() || x.chain.AppliesTo(x.info.GR()) && x.replacesParts()) && !x.reportsStatus()
 	case "delete", "deletecollection":
 		return shielded
 	default:
@@ -66,10 +67,12 @@ func (x *exchange) guard(ctx context.Context) (response transport.Response, err 
 
 func (x *exchange) attempt(ctx context.Context) (none transport.Response, err error) {
 	var body map[string]any
+	var unreadable error
 	if x.info.Verb == "update" && x.wholeObject() {
-		if body, err = apirequest.DecodeBody(apirequest.MediaType(x.request.Header), x.request.Body); err != nil {
-			return none, err
-		}
+		body, unreadable = apirequest.DecodeBody(apirequest.MediaType(x.request.Header), x.request.Body)
+	}
+	if unreadable != nil && (x.ownLabels() || x.chain.Shields(x.info.GR())) {
+		return none, unreadable
 	}
 	stored, err := x.stored(ctx, cow.String(body, "metadata", "resourceVersion"))
 	if err != nil {
@@ -80,7 +83,7 @@ func (x *exchange) attempt(ctx context.Context) (none transport.Response, err er
 	}
 	// A PUT may come from a list's copy. A patch that differs from a watch-only
 	// change is what that change is meant to cause.
-	outcome := x.filter(stored, body == nil, true)
+	outcome := x.filter(stored, body == nil)
 	switch {
 	case outcome.Object == nil && !outcome.Held:
 		return none, x.refuse(ctx, apierrors.NewNotFound(x.info.GR(), x.info.Name))
@@ -88,6 +91,13 @@ func (x *exchange) attempt(ctx context.Context) (none transport.Response, err er
 		return x.send(ctx, x.request)
 	case outcome.Held:
 		return none, x.refuse(ctx, x.held(x.info.Name))
+	case x.viewChanged(stored):
+		return none, x.conflict(ctx)
+	case unreadable != nil && strips(outcome):
+		return none, x.refuse(ctx, unreadable)
+	case unreadable != nil:
+		// The API server reads more than the proxy, such as a CRD in protobuf.
+		return x.send(ctx, x.request)
 	case body != nil:
 		return x.put(ctx, stored, outcome, body)
 	default:
@@ -95,11 +105,30 @@ func (x *exchange) attempt(ctx context.Context) (none transport.Response, err er
 	}
 }
 
+// viewChanged reports whether the write comes from a copy that the filters no
+// longer give. The checks below would miss what they have ceased to hide.
+func (x *exchange) viewChanged(stored *unstructured.Unstructured) bool {
+	view := x.request.Header.Get(apirequest.ViewHeader)
+	// The copy may be a get's or a list's.
+	return view != "" && !slices.ContainsFunc([]bool{true, false}, func(direct bool) bool {
+		object := x.filter(stored, direct).Object
+		if object == nil {
+			return false
+		}
+		encoding, err := canon.Marshal(object.Object)
+		return err == nil && apirequest.ViewOf(encoding.JSON) == view
+	})
+}
+
+func (x *exchange) conflict(ctx context.Context) error {
+	return x.refuse(ctx, apierrors.NewConflict(x.info.GR(), x.info.Name,
+		errors.New("the object has been modified; please apply your changes to the latest version and try again")))
+}
+
 func (x *exchange) put(ctx context.Context, stored *unstructured.Unstructured, outcome filter.Outcome, body map[string]any) (none transport.Response, err error) {
 	version := cow.String(body, "metadata", "resourceVersion")
 	if version != "" && version != stored.GetResourceVersion() {
-		return none, x.refuse(ctx, apierrors.NewConflict(x.info.GR(), x.info.Name,
-			errors.New("the object has been modified; please apply your changes to the latest version and try again")))
+		return none, x.conflict(ctx)
 	}
 	body, restored := restore(outcome, body)
 	if err := x.check(ctx, stored, outcome, body); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -79,24 +80,19 @@ func (x *exchange) replacesParts() bool {
 // patch lets the API server work out the result in a dry run, checks that, and
 // then sends the patch for the version that was checked.
 func (x *exchange) patch(ctx context.Context, stored *unstructured.Unstructured, outcome filter.Outcome) (none transport.Response, err error) {
-	changed := alters(outcome)
-	_, stripped := restore(outcome, outcome.Object.Object)
-	if !changed && !stripped && !x.ownLabels() {
+	changed := alters(outcome) || strips(outcome)
+	if !changed && !x.ownLabels() {
 		return x.send(ctx, x.request)
 	}
 	edit, err := x.parsePatch()
 	if err != nil {
 		return none, err
 	}
-	if (changed || stripped) && edit.copies() {
+	if changed && edit.copies() {
 		return none, x.forbid(ctx, "a copy or a move could bring out what a filter hid")
 	}
 
-	trial, info := x.request, *x.info
-	info.Query = maps.Clone(info.Query)
-	info.Query.Set("dryRun", "All")
-	trial.URI = info.URI()
-	response, err := x.send(ctx, trial)
+	response, err := x.sendWith(ctx, url.Values{"dryRun": {"All"}})
 	if err != nil || response.Code >= http.StatusMultipleChoices {
 		return response, err
 	}

@@ -21,7 +21,8 @@ type Selector struct {
 	// Query is the part that no filter can change and that the cache has indexed.
 	Query cache.Query
 
-	rest []field
+	indexed []fields.Selector
+	rest    []field
 }
 
 type field struct {
@@ -46,7 +47,7 @@ func Parse(resource schema.GroupResource, namespace, labelSelector, fieldSelecto
 	}
 	for _, r := range s.Fields.Requirements() {
 		if slot := indexed[r.Field]; slot != nil && *slot == "" && r.Value != "" && r.Operator != selection.NotEquals {
-			*slot = r.Value
+			*slot, s.indexed = r.Value, append(s.indexed, fields.OneTermEqualSelector(r.Field, r.Value))
 			continue
 		}
 		path, absent := locate(resource, r.Field)
@@ -82,6 +83,16 @@ func (s *Selector) FieldNames() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// QueryFields returns a field selector that selects no less than Query. It names
+// the other fields too, so that the API server still refuses one that it lacks.
+func (s *Selector) QueryFields() string {
+	terms := slices.Clone(s.indexed)
+	for _, f := range s.rest {
+		terms = append(terms, fields.OneTermNotEqualSelector(f.Field, "edgeproxy: no such value"))
+	}
+	return fields.AndSelectors(terms...).String()
 }
 
 // Narrows reports whether the selector asks for more than Query does.

@@ -21,6 +21,14 @@ func (s *site) typed(c *rig.Clients, mediaType string) kubernetes.Interface {
 	return rig.Must(kubernetes.NewForConfig(config))(s)
 }
 
+const deploymentManifest = `
+apiVersion: apps/v1
+kind: Deployment
+metadata: {namespace: NAMESPACE, name: app}
+spec:
+  selector: {matchLabels: {app: app}}
+  template: {metadata: {labels: {app: app}}, spec: {containers: [{name: main, image: example.com/app}]}}`
+
 func TestWritesAreForwarded(t *testing.T) {
 	s := newSite(t, "filters: [{type: strip}]")
 	e := s.joinWriter(nil)
@@ -54,18 +62,23 @@ func TestWritesAreForwarded(t *testing.T) {
 
 	s.run("scale", func(s *site) {
 		s.grant(e.user(), fullRule("apps", "deployments/scale"))
-		s.apply(`
-apiVersion: apps/v1
-kind: Deployment
-metadata: {namespace: NAMESPACE, name: app}
-spec:
-  selector: {matchLabels: {app: app}}
-  template: {metadata: {labels: {app: app}}, spec: {containers: [{name: main, image: example.com/app}]}}`)
+		s.apply(deploymentManifest)
 		deployments := s.typed(e.Clients, runtime.ContentTypeProtobuf).AppsV1().Deployments(s.namespace)
 		scale := rig.Must(deployments.GetScale(s.Context(), "app", metav1.GetOptions{}))(s)
 		scale.Spec.Replicas = 3
 		rig.Must(deployments.UpdateScale(s.Context(), "app", scale, metav1.UpdateOptions{}))(s)
 		s.same("replicas", s.get(cluster.Clients, s.grouped("apps/v1", "deployments/app")).field("spec.replicas"), 3)
+
+		path, shape := s.grouped("apps/v1", "deployments/app/scale"), "[columnDefinitions.#.name,rows.0.cells.1,rows.0.cells.2].@ugly"
+		s.same("the table", s.get(e.Clients, path, "Accept", readAsTable).field(shape), s.get(cluster.Clients, path, "Accept", readAsTable).field(shape))
+	})
+	s.run("a kind in protobuf that the proxy does not know", func(s *site) {
+		s.grant(e.user(), fullRule("apiextensions.k8s.io", "customresourcedefinitions"))
+		path := "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + s.defineGadgets(unique("proto")+".example.com").GroupResource().String()
+		rig.Eventually(s, func() error { // the API server may still be writing its status
+			body := s.get(cluster.Clients, path, "Accept", runtime.ContentTypeProtobuf).body
+			return rig.Must(s.try(s.Context(), e.Clients, http.MethodPut, path, body, "Content-Type", runtime.ContentTypeProtobuf))(s).mismatch(http.StatusOK)
+		})
 	})
 	s.run("as the node", func(s *site) {
 		s.send(e.Clients, http.MethodPost, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "{}").is(http.StatusCreated, `"username":"system:node:`+e.Node+`"`)
@@ -138,11 +151,7 @@ func TestNoWayAroundTheChain(t *testing.T) {
 	for _, name := range []string{"shown", "hidden"} {
 		s.apply("apiVersion: v1\nkind: ConfigMap\nmetadata: {namespace: NAMESPACE, name: %s, labels: {note: %s}}\ndata: {value: %[2]s}", name, secret)
 	}
-	// Without the right to watch, a list is forwarded.
-	watcher, lister := s.joinWriter(nil), s.join(nil)
-	rule := fullRule("", "configmaps")
-	rule.Verbs = []string{"get", "list"}
-	s.grant(lister.user(), rule)
+	watcher, lister := s.joinWriter(nil), s.joinWithoutWatch()
 	s.awaitValues(watcher.Clients, "shown=masked")
 
 	const metadata = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
@@ -160,6 +169,9 @@ func TestNoWayAroundTheChain(t *testing.T) {
 				s.get(e.Clients, s.core("configmaps/hidden"), "Accept", accept).is(http.StatusNotFound)
 			}
 			s.same("a selection by a masked label", s.get(e.Clients, s.core("configmaps?labelSelector=note%3D"+secret)).field("items"), "[]")
+			s.same("a selection by the mask", s.get(e.Clients, s.core("configmaps?labelSelector=note%3Dmasked")).field("items.#.metadata.name"), `["shown"]`)
+			s.same("a selection by a field", s.get(e.Clients, s.core("configmaps?fieldSelector=metadata.name!%3Dshown")).field("items"), "[]")
+			s.get(e.Clients, s.core("configmaps?fieldSelector=data.value%3D"+secret)).is(http.StatusBadRequest)
 		})
 	}
 
@@ -169,6 +181,8 @@ func TestNoWayAroundTheChain(t *testing.T) {
 			s.patch(c, s.core("configmaps/shown"), mergePatch, `{"data":{"other":"1"}}`).is(http.StatusOK, "masked"),
 			s.patch(c, s.core("configmaps/shown?dryRun=All"), mergePatch, `{}`).is(http.StatusOK, "masked"),
 			s.patch(c, s.core("configmaps/shown"), jsonPatch, `[{"op":"copy","from":"/data/value","path":"/data/copy"}]`).is(http.StatusForbidden),
+			s.patch(c, s.core("configmaps/shown"), mergePatch, `{"data":{"other":1}}`).is(http.StatusUnprocessableEntity, `"field":"patch"`),
+			s.patch(c, s.core("configmaps/shown?fieldValidation=Strict"), jsonPatch, `[{"op":"add","path":"/surplus","value":1}]`).is(http.StatusUnprocessableEntity),
 			s.send(c, http.MethodPost, s.core("configmaps"), configMapJSON("new", secret)).is(http.StatusCreated, "masked"),
 			s.send(c, http.MethodPost, s.core("configmaps"), configMapJSON("hidden-new", secret)).is(http.StatusCreated),
 			s.patch(c, s.core("configmaps/hidden"), mergePatch, `{}`).is(http.StatusNotFound),
@@ -182,6 +196,30 @@ func TestNoWayAroundTheChain(t *testing.T) {
 		s.same("the hidden object", s.stored("hidden").Data, map[string]string{"value": secret})
 		s.same("the masked object", s.stored("shown").Data, map[string]string{"value": secret, "other": "1"})
 	})
+}
+
+// These writes reach the API server without a guard's trial run.
+func TestRefusalsQuoteNothingHidden(t *testing.T) {
+	s := newSite(t, `
+filters:
+  - {type: cel, resources: [pods], disruptive: true, patch: "[{'op': 'replace', 'path': '/spec/containers/0/image', 'value': 'masked'}]"}
+  - {type: strip, resources: [configmaps], fields: [/data/value]}`)
+	e := s.joinWriter(nil)
+	s.put("a", "classified")
+	s.schedule("app", e.Node)
+	s.await(e.Clients, s.core("pods/app"), http.StatusOK, "masked")
+	s.lacks("a status patch's refusal", s.patch(e.Clients, s.core("pods/app/status"), mergePatch, `{"status":{"phase":1}}`).is(http.StatusUnprocessableEntity).body, "example.com/app")
+	s.lacks("a patch's refusal", s.patch(e.Clients, s.core("configmaps/a"), mergePatch, `{"immutable":1}`).is(http.StatusUnprocessableEntity).body, "classified")
+	s.patch(e.Clients, s.core("configmaps/a"), mergePatch, `{"data":{"not valid":"1"}}`).is(http.StatusUnprocessableEntity, "a valid config key")
+}
+
+// kubectl sorts by the objects in a table's rows, which it decodes by their kind.
+func TestForwardedListSorts(t *testing.T) {
+	s := newSite(t, "")
+	s.put("a", "2")
+	s.put("b", "1")
+	out := rig.Must(s.joinWithoutWatch().Kubectl(t.Context(), "-n", s.namespace, "get", "cm", "--no-headers", "--sort-by", ".data.value"))(t)
+	s.same("the first name", strings.Fields(out)[0], "b")
 }
 
 // kubelet patches the difference to what it gets, so a get must show the true phase.

@@ -124,3 +124,27 @@ func TestProxyWithoutAPIServer(t *testing.T) {
 	f.expect(watch.Modified, "a")
 	s.await(e.Clients, s.core("services"), http.StatusOK)
 }
+
+// A pod's collection lies on disk, and ages, until the pod lists again.
+func TestOfflineGetPrefersTheNewerCopy(t *testing.T) {
+	s := newSite(t, "")
+	e := s.join(nil)
+	app, path := s.account(e, "app", rig.ReadRule("", "configmaps")), s.core("configmaps/a")
+	s.put("a", "old")
+	s.awaitValues(app, "a=old")
+	rig.Check(t, e.Restart(t.Context()))
+	rig.Check(t, e.AwaitReady(t.Context()))
+	s.put("a", "new")
+	s.get(app, path).is(http.StatusOK, "new")
+	s.cut(e)
+	s.get(app, path).is(http.StatusOK, "new")
+
+	// This one is read, but has gone again before the collection hears of it.
+	s.restore(e)
+	s.put("brief", "1")
+	s.get(app, s.core("configmaps/brief")).is(http.StatusOK)
+	s.remove("brief")
+	s.awaitValues(app, "a=new")
+	s.cut(e)
+	s.get(app, s.core("configmaps/brief")).is(http.StatusNotFound)
+}

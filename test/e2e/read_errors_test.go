@@ -37,6 +37,7 @@ func (r *reader) testErrors() {
 	} {
 		expect(r.path(c.path), "application/json", c.code, c.reason)
 	}
+	expect("/api/v1/watch/namespaces/"+r.namespace+"/pods/a/status", "application/json", http.StatusNotFound, metav1.StatusReasonNotFound)
 	absent := expect(r.path("configmaps/absent"), "application/json", http.StatusNotFound, metav1.StatusReasonNotFound)
 	r.equal("details", absent.Details, &metav1.StatusDetails{Name: "absent", Kind: "configmaps"})
 	expect(r.path("configmaps"), "text/csv", http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable)

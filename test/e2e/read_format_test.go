@@ -162,6 +162,11 @@ func (r *reader) testProtobuf() {
 		r.equal("content type of "+path, contentType, want)
 	}
 
+	for _, stream := range []string{runtime.ContentTypeProtobuf + ";stream=watch", "application/json;stream=watch"} {
+		status, _, _ := r.open(r.path("configmaps?watch=true"), stream)
+		r.equal("status of a watch as "+stream, status, http.StatusOK)
+	}
+
 	config := rest.CopyConfig(r.Config)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf
 	client := rig.Must(kubernetes.NewForConfig(config))(r).CoreV1().ConfigMaps(r.namespace)

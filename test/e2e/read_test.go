@@ -32,7 +32,7 @@ func TestRead(t *testing.T) {
 	group := unique("read") + ".example.com"
 	rig.Check(t, cluster.Apply(t.Context(), fmt.Sprintf(readGadgetDefinition, group)))
 	rig.Check(t, cluster.Grant(t.Context(), unique("read"), rig.User("system:node:"+node),
-		rig.ReadRule("", "configmaps", "pods", "services", "nodes"),
+		rig.ReadRule("", "configmaps", "pods", "pods/status", "services", "nodes"),
 		rig.ReadRule(group, "*")))
 
 	for name, connect := range map[string]func(*testing.T) *rig.Clients{

@@ -65,6 +65,15 @@ func (s *site) joinWriter(labels map[string]string, flags ...string) *edge {
 	return e
 }
 
+// joinWithoutWatch is joinWriter for a node whose lists are forwarded.
+func (s *site) joinWithoutWatch() *edge {
+	s.Helper()
+	e, rule := s.join(nil), fullRule("", "configmaps")
+	rule.Verbs = slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "watch" })
+	s.grant(e.user(), rule)
+	return e
+}
+
 func inGroup(group string) map[string]string { return map[string]string{rig.GroupLabel: group} }
 
 func (e *edge) user() rbacv1.Subject { return rig.User("system:node:" + e.Node) }

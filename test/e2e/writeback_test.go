@@ -210,13 +210,63 @@ func TestRootCAHasTheAgentsAppended(t *testing.T) {
 	s.send(e.Clients, http.MethodPost, s.core("configmaps"), local.with("", "metadata", "resourceVersion")).is(http.StatusForbidden, "would store the CA")
 }
 
-func TestCopyFromBeforeAViewChangeConflictsWithoutASubscription(t *testing.T) {
-	s := newSite(t, topologyConfig)
-	e := s.join(inGroup(unique("north")))
-	s.grant(e.user(), fullRule("discovery.k8s.io", "endpointslices"))
-	s.publish(e.Node, newNode(t, nil))
-	path := s.grouped("discovery.k8s.io/v1", "endpointslices/web")
-	filtered := s.await(e.Clients, path, http.StatusOK, "10.0.0.1")
+// No subscription tells the agent that these copies are outdated, and the proxy
+// no longer has a filter to check them against.
+func TestLiveCopyFromBeforeAViewChangeConflicts(t *testing.T) {
+	s := newSite(t, `
+filters:
+  - {type: cel, resources: [configmaps], match: "object.metadata.name != 'stripped'", patch: "[{'op': 'remove', 'path': '/data/value'}]"}
+  - {type: strip, fields: [/data/value]}`)
+	e := s.joinWithoutWatch()
+	copies := map[string]reply{}
+	for _, name := range []string{"got", "listed", "stripped", "kept"} {
+		s.put(name, "1")
+		if name != "listed" {
+			copies[name] = s.get(e.Clients, s.core("configmaps/"+name)).is(http.StatusOK)
+		}
+	}
+	copies["listed"] = reply{site: s, body: s.get(e.Clients, s.core("configmaps?fieldSelector=metadata.name%3Dlisted")).field("items.0")}
+	s.cut(e)
+	rig.Check(t, e.Restart(t.Context()))
+	s.same("the version from the store", s.get(e.Clients, s.core("configmaps/kept")).version(), copies["kept"].version())
 	s.reload("")
-	s.send(e.Clients, http.MethodPut, path, filtered.body).is(http.StatusConflict)
+	s.restore(e)
+
+	for name, old := range copies {
+		s.run(name, func(s *site) {
+			path := s.core("configmaps/" + name)
+			s.send(e.Clients, http.MethodPut, path, old.body).is(http.StatusConflict)
+			s.patch(e.Clients, path, mergePatch, `{"metadata":{"resourceVersion":"`+old.version()+`"},"data":null}`).is(http.StatusConflict)
+			s.patch(e.Clients, path, jsonPatch, `[{"op":"replace","path":"/metadata/resourceVersion","value":"`+old.version()+`"}]`).is(http.StatusConflict)
+
+			current := s.get(e.Clients, path)
+			s.same("a dry run's version", s.patch(e.Clients, path+"?dryRun=All", mergePatch, `{"data":null}`).version(), current.version())
+			s.send(e.Clients, http.MethodPut, path, old.body).is(http.StatusConflict)
+			s.send(e.Clients, http.MethodPut, path, current.with("2", "data", "other")).is(http.StatusOK)
+			s.same("the stored data", s.stored(name).Data, map[string]string{"value": "1", "other": "2"})
+		})
+	}
+
+	s.run("the version rises when a filter begins", func(s *site) {
+		before := s.get(e.Clients, s.core("configmaps/got"))
+		s.reload(maskConfig)
+		if after := s.get(e.Clients, s.core("configmaps/got")).is(http.StatusOK, "masked"); s.number(after.version()) <= s.number(before.version()) {
+			s.Errorf("a get has version %s, after %s", after.version(), before.version())
+		}
+	})
+}
+
+// While the view stays, a filtered copy's version is the cluster's in every form.
+func TestFilteredCopyKeepsItsVersion(t *testing.T) {
+	s := newSite(t, `filters: [{type: cel, resources: [deployments.apps], patch: "[{'op': 'add', 'path': '/spec/minReadySeconds', 'value': 7}]"}]`)
+	e := s.join(nil)
+	s.grant(e.user(), fullRule("apps", "deployments", "deployments/scale", "deployments/status"))
+	s.apply(deploymentManifest)
+	path := s.grouped("apps/v1", "deployments/app")
+	want := s.get(cluster.Clients, path).version()
+	for _, suffix := range []string{"", "/scale", "/status", ""} {
+		s.same("the version of app"+suffix, s.get(e.Clients, path+suffix).is(http.StatusOK).version(), want)
+	}
+	s.same("the version in a list", s.get(e.Clients, s.grouped("apps/v1", "deployments")).field("items.0.metadata.resourceVersion"), want)
+	s.patch(e.Clients, path, mergePatch, `{"metadata":{"resourceVersion":"`+want+`"},"spec":{"replicas":2}}`).is(http.StatusOK)
 }

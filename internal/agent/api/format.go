@@ -57,7 +57,10 @@ func negotiate(accept string, info *apirequest.Info) (format, error) {
 	mediaTypes := []string{runtime.ContentTypeJSON, runtime.ContentTypeYAML, runtime.ContentTypeProtobuf}
 	offered := make([]runtime.SerializerInfo, len(mediaTypes))
 	for i, mediaType := range mediaTypes {
-		offered[i] = runtime.SerializerInfo{MediaType: mediaType, MediaTypeType: "application", MediaTypeSubType: strings.TrimPrefix(mediaType, "application/")}
+		offered[i] = runtime.SerializerInfo{
+			MediaType: mediaType, MediaTypeType: "application", MediaTypeSubType: strings.TrimPrefix(mediaType, "application/"),
+			StreamSerializer: &runtime.StreamSerializerInfo{}, // without one, ";stream=watch" is refused
+		}
 	}
 	o := offer{typed: scheme.Scheme.IsVersionRegistered(info.GVR().GroupVersion()), watch: info.Verb == "watch"}
 	chosen, ok := negotiation.NegotiateMediaTypeOptions(accept, offered, o)

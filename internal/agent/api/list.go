@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"sort"
 	"strconv"
 
@@ -22,6 +23,9 @@ import (
 
 // serveCollection answers a list or a watch.
 func (q *request) serveCollection(ctx context.Context) error {
+	if q.info.Subresource != "" { // /watch/RESOURCE/NAME/status
+		return apierrors.NewGenericServerResponse(http.StatusNotFound, q.info.Verb, schema.GroupResource{}, "", "", 0, false)
+	}
 	var opts internalversion.ListOptions
 	if err := metascheme.ParameterCodec.DecodeParameters(q.info.Query, metav1.SchemeGroupVersion, &opts); err != nil {
 		return apierrors.NewBadRequest(err.Error())
@@ -50,6 +54,7 @@ func (q *request) serveCollection(ctx context.Context) error {
 	if opts.Watch {
 		return q.watch(ctx, c, kind, &opts, version)
 	}
+	kind.Kind += "List"
 	return q.list(ctx, c, kind, &opts, version)
 }
 

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,11 +63,9 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	}
 	q.w.Header()["Warning"] = response.Header["Warning"]
 	kind := kindOf(response.Body)
-	items := gjson.GetBytes(response.Body, "items")
 	if q.info.Verb != "list" && q.info.Verb != "deletecollection" || kind.Kind == "Status" {
-		// What a dry run shows has no version of its own.
-		if !q.info.Query.Has("dryRun") && (kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind)) {
-			response.Body = q.localise(response.Body, response.Header.Get(apirequest.ViewHeader))
+		if kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind) {
+			response.Body = q.localise(response.Body, apirequest.Views(response.Header, 1)[0])
 		}
 		return q.writeObject(ctx, response.Code, response.Body)
 	}
@@ -74,11 +74,16 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	if err := json.Unmarshal([]byte(gjson.GetBytes(response.Body, "metadata").Raw), &meta); err != nil {
 		return err
 	}
-	var objects [][]byte
-	for _, item := range items.Array() {
-		objects = append(objects, q.localise([]byte(item.Raw), ""))
+	items := gjson.GetBytes(response.Body, "items").Array()
+	objects := make([][]byte, len(items))
+	for i, view := range apirequest.Views(response.Header, len(items)) {
+		object := []byte(items[i].Raw)
+		// The items of built-in lists carry no kind, which those in a table need.
+		if q.format.as.Kind == kindTable && !items[i].Get("kind").Exists() {
+			object = fmt.Appendf(nil, "{%s,%s", typeMeta(kind.GroupVersion().WithKind(strings.TrimSuffix(kind.Kind, "List"))), object[1:])
+		}
+		objects[i] = q.localise(object, view)
 	}
-	kind.Kind = kind.Kind[:max(len(kind.Kind)-len("List"), 0)]
 	return q.writeList(ctx, kind, meta, objects)
 }
 
@@ -86,11 +91,19 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 func (q *request) localise(object []byte, view string) []byte {
 	metadata := gjson.GetBytes(object, "metadata")
 	key := types.NamespacedName{Namespace: metadata.Get("namespace").String(), Name: metadata.Get("name").String()}
-	if cluster := metadata.Get("resourceVersion").Uint(); cluster != 0 {
-		if local := q.Store.LocalVersion(q.info.GR(), key, cluster, view); local != cluster {
-			if content, err := canon.Unmarshal(object); err == nil {
-				object, _ = json.Marshal(cow.Set(content, formatVersion(local), "metadata", "resourceVersion")) // it was JSON a moment ago
-			}
+	cluster := metadata.Get("resourceVersion").Uint()
+	var local uint64
+	switch {
+	case cluster == 0:
+	case q.info.Subresource == "scale", q.info.Query.Has("dryRun"), strings.HasPrefix(q.info.Verb, "delete"):
+		// These have the version of the stored object, but other content.
+		local = q.Store.LocalVersion(q.info.GR(), key, cluster)
+	default:
+		local = q.Store.Show(q.info.GVR(), key, cluster, view)
+	}
+	if local != cluster {
+		if content, err := canon.Unmarshal(object); err == nil {
+			object, _ = json.Marshal(cow.Set(content, formatVersion(local), "metadata", "resourceVersion")) // it was JSON a moment ago
 		}
 	}
 	return q.withCA(key.Name, object)
@@ -119,6 +132,11 @@ func (q *request) serveGet(ctx context.Context) error {
 	read := store.Read{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Key: q.info.Key()}
 	response, failure := q.Link.Do(ctx, q.outgoing(nil))
 	if unanswered(response, failure) {
+		// A kept read is the newer, since a collection's news of the object removes it.
+		if kept, ok := q.Store.Kept(q.caller.Owner, read); ok {
+			q.answeredBy("store")
+			return q.answer(ctx, kept)
+		}
 		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
 		if err == nil {
 			q.answeredBy("store")
@@ -126,10 +144,6 @@ func (q *request) serveGet(ctx context.Context) error {
 		}
 		if !errors.Is(err, store.ErrUnknown) {
 			return err
-		}
-		if kept, ok := q.Store.Kept(q.caller.Owner, read); ok {
-			q.answeredBy("store")
-			return q.answer(ctx, kept)
 		}
 	}
 	if failure == nil {

@@ -34,13 +34,12 @@ func (q *request) writeObject(ctx context.Context, code int, object []byte) erro
 	return q.write(code, kind, object)
 }
 
-// writeList answers with objects of a kind.
+// writeList answers with a list of a kind, such as PodList.
 func (q *request) writeList(ctx context.Context, kind schema.GroupVersionKind, meta metav1.ListMeta, objects [][]byte) error {
 	switch as := q.format.as; as.Kind {
 	case kindTable:
 		return q.writeTable(ctx, http.StatusOK, meta, objects)
 	case "":
-		kind.Kind += "List"
 	default:
 		kind = as.GroupVersion().WithKind(kindMetadataList)
 		for i, object := range objects {
@@ -93,7 +92,11 @@ func (q *request) tabulator(ctx context.Context) (*tabulator, error) {
 }
 
 func (q *request) printer(ctx context.Context) table.Printer {
-	if q.info.Subresource != "" && q.info.Subresource != "status" {
+	switch q.info.Subresource {
+	case "", "status":
+	case "scale":
+		return table.Scale()
+	default:
 		return table.Default()
 	}
 	if printer, ok := table.Builtin(q.info.GR()); ok {

@@ -2,17 +2,13 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/apirequest"
@@ -44,13 +40,11 @@ func (q *request) serveWrite(ctx context.Context) error {
 	if q.info.Verb == "create" && q.info.Is("serviceaccounts") && q.info.Subresource == "token" && q.caller.Token == "" && !q.info.Query.Has("dryRun") {
 		return q.serveToken(ctx, body)
 	}
-	if err := q.refreshView(ctx); err != nil {
-		return err
+	request := q.outgoing(body)
+	if q.Store.Translates(q.info.GVR(), q.info.Key()) {
+		q.translate(&request)
 	}
-	if q.Store.Raised(q.info.GR(), q.info.Key()) {
-		body = q.translate(body)
-	}
-	response, err := q.Link.Do(ctx, q.outgoing(body))
+	response, err := q.Link.Do(ctx, request)
 	switch {
 	case errors.Is(err, transport.ErrOffline), q.info.Name == "", q.info.Query.Has("dryRun"):
 	case err == nil && response.Code == http.StatusOK && q.info.Verb != "delete" && (q.info.Subresource == "" || q.info.Subresource == "status"):
@@ -59,84 +53,6 @@ func (q *request) serveWrite(ctx context.Context) error {
 		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), nil)
 	}
 	return q.answerFromLink(ctx, response, err)
-}
-
-// refreshView reads an object again whose filtered copy a client may be writing
-// back. If its view has changed, that raises its version and the copy conflicts.
-// The proxy's own check would miss what the filters no longer hide.
-func (q *request) refreshView(ctx context.Context) error {
-	if q.info.Verb != "update" && q.info.Verb != "patch" || !q.Store.ShownFiltered(q.info.GR(), q.info.Key()) {
-		return nil
-	}
-	response, err := q.Link.Do(ctx, transport.Request{Method: http.MethodGet, URI: q.info.ObjectPath(), Token: q.caller.Token})
-	if unanswered(response, err) {
-		return apierrors.NewServiceUnavailable("the write was not sent, because the object could not be read to check it")
-	}
-	if response.Code == http.StatusOK {
-		q.localise(response.Body, response.Header.Get(apirequest.ViewHeader))
-	}
-	return nil
-}
-
-// translate puts the cluster's version in place of the local one on which a
-// write depends. A body that does not parse is left for the API server to refuse.
-func (q *request) translate(body []byte) []byte {
-	mediaType := apirequest.MediaType(q.r.Header)
-	if mediaType == string(types.JSONPatchType) {
-		return q.translateOperations(body)
-	}
-	content, err := apirequest.DecodeBody(mediaType, body)
-	if err != nil {
-		return body
-	}
-	path := []string{"metadata", "resourceVersion"}
-	switch {
-	case q.info.Verb == "delete":
-		path = []string{"preconditions", "resourceVersion"}
-	case q.info.Subresource == "eviction":
-		path = []string{"deleteOptions", "preconditions", "resourceVersion"}
-	}
-	version, changed := q.clusterVersion(cow.Get(content, path...))
-	if !changed {
-		return body
-	}
-	translated, err := json.Marshal(cow.Set(content, version, path...))
-	if err != nil {
-		return body
-	}
-	if q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
-		q.r.Header.Set("Content-Type", runtime.ContentTypeJSON)
-	}
-	return translated
-}
-
-func (q *request) translateOperations(body []byte) []byte {
-	var operations []map[string]json.RawMessage
-	if json.Unmarshal(body, &operations) != nil {
-		return body
-	}
-	for _, op := range operations {
-		if gjson.ParseBytes(op["path"]).String() == "/metadata/resourceVersion" {
-			if version, changed := q.clusterVersion(gjson.ParseBytes(op["value"]).Value()); changed {
-				op["value"] = strconv.AppendQuote(nil, version)
-			}
-		}
-	}
-	translated, err := json.Marshal(operations)
-	if err != nil {
-		return body
-	}
-	return translated
-}
-
-func (q *request) clusterVersion(value any) (version string, changed bool) {
-	text, _ := value.(string)
-	local, err := parseVersion(text)
-	if err != nil || local == 0 {
-		return text, false
-	}
-	cluster := q.Store.ClusterVersion(q.info.GR(), q.info.Key(), local)
-	return formatVersion(cluster), cluster != local
 }
 
 // serveToken is the one write that is answered without a link: with the last

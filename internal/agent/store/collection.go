@@ -204,7 +204,7 @@ func (c sink) Update(u transport.Update) {
 	slices.SortStableFunc(u.Items, func(a, b transport.Item) int {
 		return cmp.Compare(orderOf(a), orderOf(b))
 	})
-	c.supersedeReads(u.Items)
+	c.supersedeReads(u)
 	ops := make([]disk.Op, 0, len(u.Items)+2)
 	for _, next := range u.Items {
 		old := c.items[next.Key]
@@ -247,7 +247,7 @@ func (c *Collection) apply(old *Item, next transport.Item) disk.Op {
 	if !c.complete {
 		floor = c.inherited // nobody has seen a version of this collection
 	}
-	viewChanged := c.complete && old != nil && clusterVersion(old.JSON) == cluster
+	viewChanged := c.complete && old != nil && clusterVersion(old.JSON) == cluster || c.shownOtherwise(item)
 	item.Version = c.versions.assign(next.Key, cluster, next.Tag, viewChanged, floor)
 	c.items[next.Key], c.clock = item, max(c.clock, item.Version)
 	if old == nil {

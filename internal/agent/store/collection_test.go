@@ -46,7 +46,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 	b.expectEvents(c, 20, "MODIFIED a@21")
 	translates("a", 21, 10)
 	translates("a", 10, StaleVersion) // that copy may lack what the view now has
-	if got := b.LocalVersion(things.Resource.GroupResource(), key("a"), 10, ""); got != 21 {
+	if got := b.LocalVersion(things.Resource.GroupResource(), key("a"), 10); got != 21 {
 		t.Errorf("a live read shows version %d after watchers saw 21", got)
 	}
 
@@ -155,5 +155,21 @@ func TestOwnersAreKeptApart(t *testing.T) {
 	}
 	if _, err := b.Find(node.Owner, things.Resource, key("b")); !apierrors.IsNotFound(err) {
 		t.Errorf("the node's get of a missing object gave %v", err)
+	}
+}
+
+// The cluster uses the numbers again that a change of view took.
+func TestVersionRaisedInAnotherCollectionDoesNotResume(t *testing.T) {
+	b := newBench(t)
+	all, one := b.sync(node, things, 20, item("a", "x", 10), item("b", "x", 15)), b.sync(node, named("things", "c"), 20)
+	change(all, item("a", "another view", 10), item("b", "another view", 15))
+	b.expectList(all, 0, "22: a@21 b@22")
+	change(one, item("c", "x", 21))
+	change(one, item("c", "y", 23))
+	live := b.Show(things.Resource, key("d"), 25, "")
+	for version, gone := range map[uint64]bool{20: false, 21: false, 22: true, 23: false, live: false} {
+		if _, err := one.Resume(version); apierrors.IsResourceExpired(err) != gone {
+			t.Errorf("resuming from %d gave %v", version, err)
+		}
 	}
 }

@@ -152,11 +152,20 @@ func (c *Collection) Resume(version uint64) (uint64, error) {
 		c.listed = true
 		return c.clock, nil
 	}
-	// A version beyond the collection's is good if a live response gave it out.
-	if oldest := max(c.floor, c.trimmed); !c.listed || version < oldest || version > c.versions.clock {
+	oldest := max(c.floor, c.trimmed)
+	// A version that is not the collection's own is good if it is the cluster's, as
+	// from a live response. One that was raised elsewhere has no place among these
+	// events, since the cluster may use the numbers below it later.
+	fromCluster := version > c.versions.raised && version <= c.versions.clock
+	if !c.listed || version < oldest || version != oldest && !c.logged(version) && !fromCluster {
 		return 0, expired(version, oldest)
 	}
 	return version, nil
+}
+
+func (h *history) logged(version uint64) bool {
+	events := h.after(version - 1)
+	return len(events) > 0 && events[0].Item.Version == version
 }
 
 // Events returns the events after a version, the version that they lead to, and

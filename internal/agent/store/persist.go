@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -25,6 +26,7 @@ const (
 	readsBucket      = "reads"
 	tokensBucket     = "tokens"
 	identitiesBucket = "identities"
+	shownBucket      = "shown"
 )
 
 type header struct {
@@ -51,8 +53,8 @@ func headerOf(key collectionKey) header {
 	}
 }
 
-// jsonKey encodes a struct of strings, which cannot fail.
-func jsonKey[T header | readKey | TokenRequest | readHead](v T) string {
+// jsonKey encodes a struct of strings and numbers, which cannot fail.
+func jsonKey[T header | readKey | TokenRequest | readHead | shownKey | shown](v T) string {
 	data, _ := json.Marshal(v)
 	return string(data)
 }
@@ -92,10 +94,11 @@ func (c *Collection) itemOp(item *Item) disk.Op {
 type readHead struct {
 	ContentType string `json:"contentType"`
 	ETag        string `json:"etag,omitempty"`
+	View        string `json:"view,omitempty"`
 }
 
 func readOp(key readKey, response transport.Response) disk.Op {
-	head := jsonKey(readHead{response.Header.Get("Content-Type"), response.Header.Get("Etag")})
+	head := jsonKey(readHead{response.Header.Get("Content-Type"), response.Header.Get("Etag"), response.Header.Get(apirequest.ViewHeader)})
 	return disk.Put(readsBucket, key.String(), append([]byte(head+"\n"), response.Body...))
 }
 
@@ -114,7 +117,7 @@ func (s *Store) load(contents disk.Contents) {
 			}
 		}
 	}
-	for bucket, load := range map[string]func(string, []byte) error{readsBucket: s.loadRead, tokensBucket: s.loadToken} {
+	for bucket, load := range map[string]func(string, []byte) error{readsBucket: s.loadRead, tokensBucket: s.loadToken, shownBucket: s.loadShown} {
 		for key, value := range contents[bucket] {
 			if err := load(key, value); err != nil {
 				s.Log.Warn("discarding a stored record", "bucket", bucket, "error", err)
@@ -147,7 +150,8 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 
 	c := s.newCollection(key)
 	c.bucket, c.kind, c.complete, c.clock, c.trimmed = bucket, h.Kind, h.Complete, h.Clock, h.Clock
-	c.inherited, c.versions.clock = h.Inherited, max(c.versions.clock, c.clock)
+	c.inherited = h.Inherited
+	c.versions.resume(c.clock)
 	for _, mark := range h.Position {
 		c.position = append(c.position, transport.Mark{Source: uint16(mark[0]), Version: mark[1]})
 	}
@@ -162,6 +166,12 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 		c.versions.restore(item, value[16]&flagOutdatesCluster != 0)
 	}
 	return nil
+}
+
+// resume goes on from a version that was given out before the agent started.
+func (v *versions) resume(version uint64) {
+	v.clock = max(v.clock, version)
+	v.raised = v.clock
 }
 
 // restore rebuilds an object's alias from its copies in each collection.
@@ -187,6 +197,7 @@ func (s *Store) loadRead(name string, value []byte) error {
 	if head.ETag != "" {
 		response.Header.Set("Etag", head.ETag)
 	}
+	apirequest.SetViews(response.Header, head.View)
 	s.reads[key], s.readBytes = &read{response: response}, s.readBytes+len(response.Body)
 	return nil
 }
@@ -197,5 +208,26 @@ func (s *Store) loadToken(key string, value []byte) error {
 		return err
 	}
 	s.issued[key] = newIssued(r, value)
+	return nil
+}
+
+type shownKey struct {
+	Resource schema.GroupResource `json:"resource"`
+	Key      types.NamespacedName `json:"key"`
+}
+
+// loadShown follows the collections, whose aliases say more.
+func (s *Store) loadShown(name string, value []byte) error {
+	var key shownKey
+	var last shown
+	if err := errors.Join(json.Unmarshal([]byte(name), &key), json.Unmarshal(value, &last)); err != nil {
+		return err
+	}
+	v := s.versionsOf(key.Resource)
+	v.shown[key.Key] = &remembered{shown: last}
+	v.resume(last.Local)
+	if a := v.aliases[key.Key]; last.Local != last.Cluster && (a == nil || a.local < last.Local) {
+		v.aliases[key.Key] = &alias{cluster: last.Cluster, since: last.Local, local: last.Local, outdatesCluster: true, made: time.Now()}
+	}
 	return nil
 }

@@ -123,10 +123,11 @@ func (s *Store) Wrote(caller Caller, resource schema.GroupVersionResource, objec
 }
 
 // supersedeReads drops the kept reads of objects that a collection has news of.
-func (c *Collection) supersedeReads(items []transport.Item) {
+// A sync is also news of those that it would have brought.
+func (c *Collection) supersedeReads(u transport.Update) {
 	for key := range c.store.reads {
-		if key.Owner == c.key.Owner && key.Resource == c.key.Query.Resource &&
-			slices.ContainsFunc(items, func(item transport.Item) bool { return item.Key == key.Key }) {
+		if key.Owner == c.key.Owner && key.Resource == c.key.Query.Resource && (u.Synced && c.covers(key.Key) ||
+			slices.ContainsFunc(u.Items, func(item transport.Item) bool { return item.Key == key.Key })) {
 			c.store.dropRead(key)
 		}
 	}

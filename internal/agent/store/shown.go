@@ -1,56 +1,102 @@
 package store
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/apirequest"
 )
 
-// maxShown bounds the filtered copies that are remembered for one resource.
-const maxShown = 4096
+const (
+	// maxShown bounds the copies that are remembered for one resource.
+	maxShown = 4096
+	// shownLinger is how long a durable one is remembered. Others get the linger.
+	shownLinger = 24 * time.Hour
+)
 
-// shown is a filtered copy that a live response gave out while no collection
-// held the object. Nothing will tell the agent when that object's view changes,
-// so it must find out by reading again.
+// shown is the last copy of an object that a live response gave out. No
+// subscription need tell the agent when that copy's view changes.
 type shown struct {
-	cluster uint64
-	view    string
+	// APIVersion is that of the request. A view in another is not comparable.
+	APIVersion string `json:"apiVersion"`
+	Cluster    uint64 `json:"cluster"`
+	Local      uint64 `json:"local"`
+	// View is empty if writing the copy back can do no harm.
+	View string `json:"view,omitempty"`
 }
 
-// LocalVersion returns the version under which to show an object that came in a
-// live response. view names what filters made of it, and is empty if they
-// changed nothing that a write could damage.
-func (s *Store) LocalVersion(resource schema.GroupResource, key types.NamespacedName, cluster uint64, view string) uint64 {
+type remembered struct {
+	shown
+	age time.Duration
+}
+
+// Show returns the version under which to show an object from a live response,
+// and remembers that copy. The version rises if only the view has changed.
+func (s *Store) Show(resource schema.GroupVersionResource, key types.NamespacedName, cluster uint64, view string) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v := s.versionsOf(resource)
-	last, known := v.shown[key]
+	v := s.versionsOf(resource.GroupResource())
+	next := shown{resource.Version, cluster, v.assign(key, cluster, untagged, false, 0), view}
+	last := v.shown[key]
+	if last != nil && last.APIVersion == next.APIVersion && last.Local == next.Local && last.View != view {
+		next.Local = v.assign(key, cluster, untagged, true, 0)
+	}
+
+	if last == nil && len(v.shown) >= maxShown {
+		if view == "" {
+			return next.Local
+		}
+		for other := range v.shown {
+			s.forgetShown(v, other)
+			break
+		}
+	}
+	if !v.durable(next) {
+		s.forgetShown(v, key)
+	} else if last == nil || last.shown != next {
+		s.Disk.Write(disk.Put(shownBucket, jsonKey(shownKey{v.resource, key}), []byte(jsonKey(next))))
+	}
+	v.shown[key] = &remembered{shown: next}
+	return next.Local
+}
+
+// durable reports whether a write would go wrong if a restart lost the record.
+// A lease changes too often for the flash, which soon outdates any copy too.
+func (v *versions) durable(r shown) bool {
+	return (r.View != "" || r.Local != r.Cluster) && v.resource.Resource != "leases"
+}
+
+func (s *Store) forgetShown(v *versions, key types.NamespacedName) {
+	if last := v.shown[key]; last != nil && v.durable(last.shown) {
+		s.Disk.Write(disk.Delete(shownBucket, jsonKey(shownKey{v.resource, key})))
+	}
 	delete(v.shown, key)
-	if view != "" && !s.holds(v, key) {
-		if len(v.shown) == maxShown {
-			clear(v.shown)
-		}
-		v.shown[key] = shown{cluster, view}
-	}
-	if known && last.cluster == cluster && last.view != view {
-		return v.assign(key, cluster, v.clock, true, 0) // no copy has this tag
-	}
-	return v.assign(key, cluster, 0, false, 0)
 }
 
-// ShownFiltered reports whether a client may hold a filtered copy of an object
-// whose view has changed since, unknown to the agent.
-func (s *Store) ShownFiltered(resource schema.GroupResource, key types.NamespacedName) bool {
+// ShownView returns the view of the copy that a live response gave out under a
+// version, for the proxy to check a write against.
+func (s *Store) ShownView(resource schema.GroupVersionResource, key types.NamespacedName, local uint64) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, known := s.versionsOf(resource).shown[key]
-	return known
+	if last := s.shownOf(resource, key); last.Local == local {
+		return last.View
+	}
+	return ""
 }
 
-func (s *Store) holds(v *versions, key types.NamespacedName) bool {
-	for _, c := range s.collections {
-		if c.versions == v && c.items[key] != nil {
-			return true
-		}
+func (s *Store) shownOf(resource schema.GroupVersionResource, key types.NamespacedName) shown {
+	if v := s.versions[resource.GroupResource()]; v != nil && v.shown[key] != nil && v.shown[key].APIVersion == resource.Version {
+		return v.shown[key].shown
 	}
-	return false
+	return shown{}
+}
+
+// shownOtherwise reports whether a live response gave out another view of the
+// same version of an object.
+func (c *Collection) shownOtherwise(item *Item) bool {
+	last := c.store.shownOf(c.key.Query.Resource, item.Key)
+	return last.View != "" && last.Cluster == clusterVersion(item.JSON) && last.View != apirequest.ViewOf(item.JSON)
 }

@@ -62,7 +62,7 @@ func (s *Store) sweep(elapsed time.Duration) map[readKey]string {
 			}
 		}
 	}
-	s.sweepAliases()
+	s.sweepVersions(elapsed)
 	s.sweepTokens(pods, elapsed)
 	return s.sweepReads(pods, elapsed)
 }
@@ -111,19 +111,32 @@ func confidential(resource schema.GroupVersionResource) bool {
 	return resource.Group == "" && (resource.Resource == "secrets" || resource.Resource == "configmaps")
 }
 
-// sweepAliases forgets the aliases of objects that only a live read has shown,
-// or that are gone.
-func (s *Store) sweepAliases() {
+// sweepVersions forgets old live copies, and the aliases that no copy needs.
+func (s *Store) sweepVersions(elapsed time.Duration) {
 	for _, v := range s.versions {
+		for key, last := range v.shown {
+			if last.age += elapsed; last.age > s.Linger && (last.age > shownLinger || !v.durable(last.shown)) {
+				s.forgetShown(v, key)
+			}
+		}
 		for key, a := range v.aliases {
 			if time.Since(a.made) < s.Linger {
 				continue
 			}
-			if a.made = time.Now(); !s.holds(v, key) {
+			if a.made = time.Now(); v.shown[key] == nil && !s.holds(v, key) {
 				delete(v.aliases, key)
 			}
 		}
 	}
+}
+
+func (s *Store) holds(v *versions, key types.NamespacedName) bool {
+	for _, c := range s.collections {
+		if c.versions == v && c.items[key] != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Store) sweepTokens(pods ownPods, elapsed time.Duration) {

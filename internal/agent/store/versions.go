@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,10 +19,15 @@ const StaleVersion = 1
 // changed or etcd was restored. The object then gets the next local version,
 // and an alias by which writes are translated back.
 type versions struct {
-	clock   uint64 // the highest version given out
-	aliases map[types.NamespacedName]*alias
-	shown   map[types.NamespacedName]shown
+	resource schema.GroupResource
+	clock    uint64 // the highest version given out
+	raised   uint64 // the highest that may not be the cluster's
+	aliases  map[types.NamespacedName]*alias
+	shown    map[types.NamespacedName]*remembered
 }
+
+// untagged is the tag of a copy from a live response.
+const untagged = 0
 
 type alias struct {
 	// The local versions from since to local stand for cluster.
@@ -38,7 +44,7 @@ type alias struct {
 func (s *Store) versionsOf(resource schema.GroupResource) *versions {
 	v := s.versions[resource]
 	if v == nil {
-		v = &versions{aliases: map[types.NamespacedName]*alias{}, shown: map[types.NamespacedName]shown{}}
+		v = &versions{resource: resource, aliases: map[types.NamespacedName]*alias{}, shown: map[types.NamespacedName]*remembered{}}
 		s.versions[resource] = v
 	}
 	return v
@@ -47,6 +53,7 @@ func (s *Store) versionsOf(resource schema.GroupResource) *versions {
 // next returns a version above all others.
 func (v *versions) next() uint64 {
 	v.clock++
+	v.raised = v.clock
 	return v.clock
 }
 
@@ -55,9 +62,9 @@ func (v *versions) next() uint64 {
 func (v *versions) assign(key types.NamespacedName, cluster, tag uint64, viewChanged bool, floor uint64) uint64 {
 	a := v.aliases[key]
 	switch {
-	case a != nil && a.cluster == cluster && (!viewChanged || a.tag == tag):
+	case a != nil && a.cluster == cluster && (!viewChanged || tag != untagged && (a.tag == tag || a.tag == untagged)):
 		// Another collection or a live read got here first.
-		if a.local <= floor {
+		if a.tag = cmp.Or(a.tag, tag); a.local <= floor {
 			a.local = v.next()
 		}
 		return a.local
@@ -76,11 +83,20 @@ func (v *versions) assign(key types.NamespacedName, cluster, tag uint64, viewCha
 	return local
 }
 
-// Raised reports whether an object's local version differs from the cluster's.
-func (s *Store) Raised(resource schema.GroupResource, key types.NamespacedName) bool {
+// LocalVersion is Show for what cannot be written back as the object itself.
+func (s *Store) LocalVersion(resource schema.GroupResource, key types.NamespacedName, cluster uint64) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.versions[resource] != nil && s.versions[resource].aliases[key] != nil
+	return s.versionsOf(resource).assign(key, cluster, untagged, false, 0)
+}
+
+// Translates reports whether ClusterVersion or ShownView has anything to say
+// about an object.
+func (s *Store) Translates(resource schema.GroupVersionResource, key types.NamespacedName) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	v := s.versions[resource.GroupResource()]
+	return v != nil && v.aliases[key] != nil || s.shownOf(resource, key).View != ""
 }
 
 // ClusterVersion translates the version that a client's write depends on.

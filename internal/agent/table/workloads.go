@@ -6,6 +6,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -126,4 +127,11 @@ func cronJobs() Printer {
 		boolean("Suspend", "Whether new runs are held back."),
 		integer("Active", "Jobs that are running."),
 		text("Last Schedule", "The time since it last ran."))...)
+}
+
+// Scale returns the printer of every scale subresource.
+func Scale() Printer {
+	return typed(func(s *autoscalingv1.Scale, now time.Time) []any {
+		return []any{s.Name, int64(s.Spec.Replicas), int64(s.Status.Replicas), since(s.CreationTimestamp, now)}
+	}, nameColumn(), integer("Desired", "Pods wanted."), integer("Available", "Pods that exist."), ageColumn())
 }

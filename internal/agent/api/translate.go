@@ -1,0 +1,72 @@
+package api
+
+import (
+	"encoding/json"
+	"strconv"
+
+	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// translate puts the cluster's version in place of the local one on which a
+// write depends. A body that does not parse is left for the API server to refuse.
+func (q *request) translate(write *transport.Request) {
+	mediaType := apirequest.MediaType(write.Header)
+	if mediaType == string(types.JSONPatchType) {
+		q.translateOperations(write)
+		return
+	}
+	content, err := apirequest.DecodeBody(mediaType, write.Body)
+	if err != nil {
+		return
+	}
+	path := []string{"metadata", "resourceVersion"}
+	switch {
+	case q.info.Verb == "delete":
+		path = []string{"preconditions", "resourceVersion"}
+	case q.info.Subresource == "eviction":
+		path = []string{"deleteOptions", "preconditions", "resourceVersion"}
+	}
+	version, changed := q.translateVersion(write, cow.String(content, path...))
+	if !changed {
+		return
+	}
+	if translated, err := json.Marshal(cow.Set(content, version, path...)); err == nil {
+		if write.Body = translated; q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
+			write.Header.Set("Content-Type", runtime.ContentTypeJSON)
+		}
+	}
+}
+
+func (q *request) translateOperations(write *transport.Request) {
+	var operations []map[string]json.RawMessage
+	if json.Unmarshal(write.Body, &operations) != nil {
+		return
+	}
+	for _, op := range operations {
+		if gjson.ParseBytes(op["path"]).Str == "/metadata/resourceVersion" {
+			if version, changed := q.translateVersion(write, gjson.ParseBytes(op["value"]).Str); changed {
+				op["value"] = strconv.AppendQuote(nil, version)
+			}
+		}
+	}
+	if translated, err := json.Marshal(operations); err == nil {
+		write.Body = translated
+	}
+}
+
+// translateVersion also tells the proxy which filtered copy had that version.
+func (q *request) translateVersion(write *transport.Request, text string) (version string, changed bool) {
+	local, err := parseVersion(text)
+	if err != nil || local == 0 {
+		return text, false
+	}
+	apirequest.SetViews(write.Header, q.Store.ShownView(q.info.GVR(), q.info.Key(), local))
+	cluster := q.Store.ClusterVersion(q.info.GR(), q.info.Key(), local)
+	return formatVersion(cluster), cluster != local
+}

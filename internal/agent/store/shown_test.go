@@ -1,0 +1,86 @@
+package store
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// show plays a live response with a filtered copy.
+func (b *bench) show(i transport.Item, want uint64) {
+	b.t.Helper()
+	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), apirequest.ViewOf(i.JSON)); got != want {
+		b.t.Errorf("%s is shown under version %d, want %d", i.JSON, got, want)
+	}
+}
+
+func (b *bench) expectWrite(name string, local, cluster uint64, view string) {
+	b.t.Helper()
+	gotCluster, gotView := b.ClusterVersion(things.Resource.GroupResource(), key(name), local), b.ShownView(things.Resource, key(name), local)
+	if gotCluster != cluster || gotView != view {
+		b.t.Errorf("a write from %s@%d goes out with %d and %q, want %d and %q", name, local, gotCluster, gotView, cluster, view)
+	}
+}
+
+func TestLiveCopiesOutlastRestartsAndExpire(t *testing.T) {
+	first, second := item("a", "x", 10), item("a", "another view", 10)
+	b := newBench(t)
+	b.show(first, 10)
+	b = b.restart()
+	b.expectWrite("a", 10, 10, apirequest.ViewOf(first.JSON))
+	b.show(first, 10)
+	b.show(second, 11)
+
+	b = b.restart()
+	b.LinkChanged(nil)
+	b.versions[things.Resource.GroupResource()].aliases[key("a")].made = time.Time{}
+	b.sweep(shownLinger)
+	b.expectWrite("a", 10, StaleVersion, "")
+	b.expectWrite("a", 11, 10, apirequest.ViewOf(second.JSON))
+	b.show(first, 12)
+
+	b.sweep(shownLinger + time.Second)
+	if b.restart().Translates(things.Resource, key("a")) {
+		t.Error("an old copy is still on disk")
+	}
+}
+
+func TestOneChangeOfViewRaisesOnce(t *testing.T) {
+	b := newBench(t)
+	b.show(item("a", "x", 10), 10)
+	c := b.sync(node, things, 20, item("a", "x", 10))
+	b.expectList(c, 0, "20: a@10")
+
+	// The collection hears of it first, and then a live read does.
+	change(c, item("a", "yy", 10))
+	b.show(item("a", "yy", 10), 21)
+	b.show(item("a", "zzz", 10), 22)
+	change(c, item("a", "zzz", 10))
+	b.expectList(c, 0, "22: a@22")
+
+	// The node was not sent version 30, whose only change was hidden.
+	b.show(item("a", "zzz", 30), 30)
+	change(c, item("a", "unfiltered", 30))
+	b.expectList(c, 0, "31: a@31")
+	b.expectWrite("a", 31, 30, "")
+	if got := b.ClusterVersion(things.Resource.GroupResource(), key("a"), 30); got != StaleVersion {
+		t.Errorf("the filtered copy translates to %d", got)
+	}
+}
+
+func TestHarmlessCopiesDoNotDisplaceFilteredOnes(t *testing.T) {
+	b := newBench(t)
+	filtered := item("a", "x", 10)
+	b.show(filtered, 10)
+	for i := range 2 * maxShown {
+		b.Show(things.Resource, key(strconv.Itoa(i)), 5, "")
+	}
+	b.expectWrite("a", 10, 10, apirequest.ViewOf(filtered.JSON))
+	b.show(item("b", "x", 11), 11)
+	if n := len(b.versions[things.Resource.GroupResource()].shown); n != maxShown {
+		t.Errorf("%d copies are remembered", n)
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/selector"
+	"edgeproxy.io/edgeproxy/internal/watchonly"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -42,11 +43,12 @@ func unfilteredSize(sel *selector.Selector, o *cache.Object) int64 {
 func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Object, outcome filter.Outcome) *result {
 	key := source.Key()
 	r := &result{id: transport.IDOf(key)}
+	var streamed []byte
 	if outcome.Unchanged {
-		r.filtered = source
+		r.filtered, streamed = source, source.JSON()
 	} else if outcome.Object != nil {
 		var err error
-		if r.filtered, err = cache.NewObject(outcome.Object); err != nil {
+		if r.filtered, streamed, err = encode(outcome); err != nil {
 			outcome.Held, outcome.Errors = true, append(outcome.Errors, err)
 		}
 	}
@@ -62,9 +64,30 @@ func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Objec
 			UID: source.UID(), DeletionTimestamp: cow.String(u.Object, "metadata", "deletionTimestamp"), DeletionGracePeriodSeconds: grace,
 		}.Object(key)
 	case r.filtered != nil:
-		r.wire = transport.NewObject(key, r.filtered.JSON(), len(r.filtered.Significant()), outcome.Unchanged)
+		bookkeeping := len(r.filtered.JSON()) - len(r.filtered.Significant())
+		r.wire = transport.NewObject(key, streamed, len(streamed)-bookkeeping, outcome.Unchanged)
 	}
 	return r
+}
+
+// encode returns a changed object, and the JSON that the node is sent for it.
+func encode(outcome filter.Outcome) (*cache.Object, []byte, error) {
+	filtered, err := cache.NewObject(outcome.Object)
+	if err != nil {
+		return nil, nil, err
+	}
+	if outcome.Direct == nil {
+		return filtered, filtered.JSON(), nil
+	}
+	direct, err := cache.NewObject(outcome.Direct)
+	if err != nil {
+		return nil, nil, err
+	}
+	streamed, err := watchonly.Join(filtered.JSON(), direct.JSON())
+	if err != nil {
+		return nil, nil, err
+	}
+	return filtered, streamed, nil
 }
 
 // report makes an outcome's errors and warnings known, each once.

@@ -104,6 +104,9 @@ type Request struct {
 type Outcome struct {
 	// Object is the node's copy, or nil if it is hidden or held.
 	Object *unstructured.Unstructured
+	// Direct is the copy for gets, where a watch-only result makes that another.
+	// Only Shared sets it.
+	Direct *unstructured.Unstructured
 	// Unchanged means that every filter kept the object. Shared leaves Object nil
 	// then if no filter applies, to save decoding it.
 	Unchanged bool
@@ -138,7 +141,8 @@ func (c *Chain) Run(req Request) Outcome {
 type chainRun struct {
 	Outcome
 	reads
-	applied []*step // those that had a say
+	applied   []*step // those that had a say
+	watchOnly bool    // whether one of them made a watch-only change
 }
 
 // memo lets a step's run be reused for another node that reaches the step with
@@ -194,7 +198,7 @@ func (out *chainRun) add(s *step, run *stepRun, verdict Verdict) {
 	out.Warnings = append(out.Warnings, run.warnings...)
 	switch verdict {
 	case Changed:
-		out.Object = run.result.object
+		out.Object, out.watchOnly = run.result.object, out.watchOnly || run.result.watchOnly
 	case Hidden:
 		out.Object = nil
 	case Failed:

@@ -72,8 +72,8 @@ func Replace(changed *unstructured.Unstructured) Result { return Result{object: 
 func Hide() Result { return Result{hidden: true} }
 
 // WatchOnly limits the result to lists and watches: a get, and the response to
-// a write, carry the object as if the filter had kept it. A get that the agent
-// answers from its store, as it must without a link, has only the watch's copy.
+// a write, carry the object as if the filter had kept it. Without a link the
+// agent may not find an object that is hidden from its watches.
 func (r Result) WatchOnly() Result {
 	r.watchOnly = true
 	return r

@@ -119,7 +119,13 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 		if steps == nil {
 			steps = memo{}
 		}
-		run = s.chain.run(Request{Cache: s.cache, Resource: e.resource, Object: s.cache.Decode(e.source), Target: target}, steps)
+		req := Request{Cache: s.cache, Resource: e.resource, Object: s.cache.Decode(e.source), Target: target}
+		if run = s.chain.run(req, steps); run.watchOnly && run.Object != nil {
+			req.Direct = true
+			direct := s.chain.run(req, steps)
+			run.Direct = direct.Object
+			run.merge(direct.reads)
+		}
 		if e.memo == nil && len(run.path) > 0 {
 			s.keepMemo(e, steps)
 		}

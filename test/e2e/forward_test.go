@@ -243,7 +243,18 @@ spec:
 		{"name":"main","state":{"terminated":{"exitCode":0}}},{"name":"helper","state":{"running":{}}}]}}`).is(http.StatusOK)
 	s.await(e.Clients, ownPods(e.Node), http.StatusOK, `"phase":"Succeeded"`)
 	s.same("the phase in the patch's response", report.field("status.phase"), "Running")
-	s.same("the phase in a get", s.get(e.Clients, pod).field("status.phase"), "Running")
+	live := s.get(e.Clients, pod)
+	s.same("the phase in a get", live.field("status.phase"), "Running")
+
+	// The store has both copies.
+	const canonical = `@pretty:{"sortKeys":true}`
+	s.same("a cached get", s.get(e.Clients, pod+"?resourceVersion=0").field(canonical), live.field(canonical))
+	s.cut(e)
+	rig.Check(t, e.Restart(t.Context()))
+	s.same("a get without the link", s.get(e.Clients, pod).field(canonical), live.field(canonical))
+	s.lacks("a list without the link", s.get(e.Clients, ownPods(e.Node)).is(http.StatusOK, "Succeeded").body, "Running")
+	s.restore(e)
+
 	s.patch(e.Clients, pod+"/status", strategicPatch, `{"status":{"phase":"Succeeded"}}`).is(http.StatusOK)
 	s.same("the stored phase and annotations", s.get(cluster.Clients, pod).field("[status.phase,metadata.annotations]"), `["Succeeded"]`)
 }

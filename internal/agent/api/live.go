@@ -16,6 +16,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/apirequest"
 	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/internal/watchonly"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -119,11 +120,9 @@ func (q *request) serveGet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A stored pod may carry a change that is meant for watches only.
-	if text != "" && !q.info.Is("pods") {
+	if text != "" {
 		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
-			q.answeredBy("store")
-			return q.writeObject(ctx, http.StatusOK, q.local(item))
+			return q.writeStored(ctx, item)
 		}
 	}
 	// The cluster does not know local versions, and its latest is new enough.
@@ -139,8 +138,7 @@ func (q *request) serveGet(ctx context.Context) error {
 		}
 		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
 		if err == nil {
-			q.answeredBy("store")
-			return q.writeObject(ctx, http.StatusOK, q.local(item))
+			return q.writeStored(ctx, item)
 		}
 		if !errors.Is(err, store.ErrUnknown) {
 			return err
@@ -150,4 +148,14 @@ func (q *request) serveGet(ctx context.Context) error {
 		q.Store.Keep(q.caller, read, response)
 	}
 	return q.answerFromLink(ctx, response, failure)
+}
+
+// writeStored answers a get from a collection.
+func (q *request) writeStored(ctx context.Context, item *store.Item) error {
+	object, err := watchonly.Got(item.Local())
+	if err != nil {
+		return err
+	}
+	q.answeredBy("store")
+	return q.writeObject(ctx, http.StatusOK, q.withCA(item.Key.Name, object))
 }

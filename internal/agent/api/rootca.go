@@ -11,6 +11,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/internal/watchonly"
 )
 
 // rootCA is the ConfigMap that pods trust. The node's copy also has the agent's
@@ -19,8 +20,10 @@ const rootCA = "kube-root-ca.crt"
 
 func (q *request) isRootCA(name string) bool { return name == rootCA && q.info.Is("configmaps") }
 
-// local returns an item as local clients see it.
-func (q *request) local(item *store.Item) []byte { return q.withCA(item.Key.Name, item.Local()) }
+// local returns an item as lists and watches show it.
+func (q *request) local(item *store.Item) []byte {
+	return q.withCA(item.Key.Name, watchonly.Listed(item.Local()))
+}
 
 func (q *request) withCA(name string, object []byte) []byte {
 	if !q.isRootCA(name) {

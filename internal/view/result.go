@@ -1,6 +1,8 @@
 package view
 
 import (
+	"hash/maphash"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,6 +24,13 @@ type result struct {
 	filtered *cache.Object
 }
 
+// The sums of the results that have no content of their own.
+const (
+	sumUnchanged = iota
+	sumHidden
+	sumHeld
+)
+
 // selectedBy returns what a subscription with a selector gets. A hold stands
 // regardless, since nothing is known of the object that it stands for.
 func (r *result) selectedBy(sel *selector.Selector) *transport.Object {
@@ -40,17 +49,12 @@ func unfilteredSize(sel *selector.Selector, o *cache.Object) int64 {
 }
 
 // finish encodes an outcome, once for all nodes that share it.
-func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Object, outcome filter.Outcome) *result {
+func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Object, outcome filter.Outcome) (r *result, sum uint64) {
 	key := source.Key()
-	r := &result{id: transport.IDOf(key)}
-	var streamed []byte
-	if outcome.Unchanged {
-		r.filtered, streamed = source, source.JSON()
-	} else if outcome.Object != nil {
-		var err error
-		if r.filtered, streamed, err = encode(outcome); err != nil {
-			outcome.Held, outcome.Errors = true, append(outcome.Errors, err)
-		}
+	r = &result{id: transport.IDOf(key)}
+	filtered, streamed, err := encode(source, outcome)
+	if err != nil {
+		outcome.Held, outcome.Errors = true, append(outcome.Errors, err)
 	}
 	if len(outcome.Errors)+len(outcome.Warnings) > 0 {
 		v.report(resource, v.Cache.Decode(source), outcome)
@@ -63,31 +67,38 @@ func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Objec
 		r.wire = transport.Hold{
 			UID: source.UID(), DeletionTimestamp: cow.String(u.Object, "metadata", "deletionTimestamp"), DeletionGracePeriodSeconds: grace,
 		}.Object(key)
-	case r.filtered != nil:
-		bookkeeping := len(r.filtered.JSON()) - len(r.filtered.Significant())
-		r.wire = transport.NewObject(key, streamed, len(streamed)-bookkeeping, outcome.Unchanged)
+		return r, sumHeld
+	case filtered == nil:
+		return r, sumHidden
 	}
-	return r
+	bookkeeping := len(filtered.JSON()) - len(filtered.Significant())
+	r.filtered, r.wire = filtered, transport.NewObject(key, streamed, len(streamed)-bookkeeping, outcome.Unchanged)
+	if outcome.Unchanged {
+		return r, sumUnchanged
+	}
+	return r, maphash.Bytes(v.seed, streamed)
 }
 
-// encode returns a changed object, and the JSON that the node is sent for it.
-func encode(outcome filter.Outcome) (*cache.Object, []byte, error) {
-	filtered, err := cache.NewObject(outcome.Object)
-	if err != nil {
-		return nil, nil, err
+// encode returns the node's copy, if it gets one, and the JSON that it is sent.
+func encode(source *cache.Object, outcome filter.Outcome) (listed *cache.Object, streamed []byte, err error) {
+	switch {
+	case outcome.Unchanged:
+		listed = source
+	case outcome.Object == nil:
+		return nil, nil, nil
+	default:
+		if listed, err = cache.NewObject(outcome.Object); err != nil {
+			return nil, nil, err
+		}
 	}
-	if outcome.Direct == nil {
-		return filtered, filtered.JSON(), nil
+	got := listed
+	if outcome.Direct != nil {
+		if got, err = cache.NewObject(outcome.Direct); err != nil {
+			return nil, nil, err
+		}
 	}
-	direct, err := cache.NewObject(outcome.Direct)
-	if err != nil {
-		return nil, nil, err
-	}
-	streamed, err := watchonly.Join(filtered.JSON(), direct.JSON())
-	if err != nil {
-		return nil, nil, err
-	}
-	return filtered, streamed, nil
+	streamed, err = watchonly.Join(listed.JSON(), got.JSON())
+	return listed, streamed, err
 }
 
 // report makes an outcome's errors and warnings known, each once.

@@ -4,6 +4,7 @@ package view
 
 import (
 	"context"
+	"hash/maphash"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -48,6 +49,7 @@ type Views struct {
 	prober        *prober
 	syncTurns     chan struct{}
 	stopListening func()
+	seed          maphash.Seed // of the results' sums
 	// current is nil until the first SetChain has finished.
 	current atomic.Pointer[generation]
 	// maintenance orders SetChain and Collect, which visit every subscription.
@@ -91,7 +93,7 @@ func (n *node) setGroup(group string) {
 // New returns Views that serve nothing before SetChain.
 func New(opts Options) *Views {
 	v := &Views{
-		Options: opts, prober: newProber(opts.Cluster), syncTurns: make(chan struct{}, opts.ConcurrentSyncs),
+		Options: opts, prober: newProber(opts.Cluster), syncTurns: make(chan struct{}, opts.ConcurrentSyncs), seed: maphash.MakeSeed(),
 		nodes: map[string]*node{}, cohorts: map[cohortKey]*cohort{}, index: map[indexKey][]*cohort{},
 	}
 	v.stopListening = opts.Cache.Listen(v.changed)

@@ -18,6 +18,10 @@ const opening = `{"!get":`
 
 // Join returns the streamed form of two copies in canonical JSON. It ends as listed does.
 func Join(listed, got []byte) ([]byte, error) {
+	// A custom resource may begin with that key itself, and then needs an empty patch.
+	if bytes.Equal(listed, got) && !bytes.HasPrefix(listed, []byte(opening)) {
+		return listed, nil
+	}
 	patch, err := jsonpatch.CreateMergePatch(listed, got)
 	if err != nil {
 		return nil, err

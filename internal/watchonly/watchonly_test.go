@@ -28,3 +28,15 @@ func TestBothCopiesComeBack(t *testing.T) {
 		t.Errorf("the copy for lists is %s", object)
 	}
 }
+
+func TestOneCopySurvivesWhateverItsKeys(t *testing.T) {
+	for _, object := range []string{`{"a":1,"metadata":{}}`, `{"!get":{"a":2},"a":1,"metadata":{}}`} {
+		streamed, err := Join([]byte(object), []byte(object))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := Got(streamed); string(Listed(streamed)) != object || string(got) != object || err != nil {
+			t.Errorf("%s came back as %s and %s, %v", object, Listed(streamed), got, err)
+		}
+	}
+}

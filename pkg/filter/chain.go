@@ -145,17 +145,7 @@ type chainRun struct {
 	watchOnly bool    // whether one of them made a watch-only change
 }
 
-// memo lets a step's run be reused for another node that reaches the step with
-// the same input and agrees on what the step asked, even if the two differ in
-// what other steps ask.
-type memo map[memoKey]*tree[stepRun]
-
-type memoKey struct {
-	step  *step
-	input *unstructured.Unstructured
-}
-
-func (c *Chain) run(req Request, m memo) chainRun {
+func (c *Chain) run(req Request, m *memo) chainRun {
 	out := chainRun{Outcome: Outcome{Object: req.Object}}
 	for _, s := range c.steps {
 		if !s.appliesTo(req.Resource.GroupResource()) {
@@ -209,25 +199,18 @@ func (out *chainRun) add(s *step, run *stepRun, verdict Verdict) {
 	}
 }
 
-func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, m memo) *stepRun {
+func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, m *memo) *stepRun {
 	key := memoKey{s, obj}
-	if m != nil {
-		if m[key] == nil {
-			m[key] = &tree[stepRun]{}
-		}
-		if run := m[key].find(req.Target); run != nil {
-			c.observe(Observation{Step: s.Name, Reused: 1})
-			return run
-		}
+	if run := m.find(key, req.Target); run != nil {
+		c.observe(Observation{Step: s.Name, Reused: 1})
+		return run
 	}
 	run := s.run(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target})
 	if !req.Unrecorded {
 		c.nodeKeys.learn(run.reads)
 		c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
 	}
-	if m != nil {
-		m[key].insert(req.Target, run.path, run)
-	}
+	m.insert(key, req.Target, run)
 	return run
 }
 

@@ -8,10 +8,6 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
-// memoBudget bounds, by the size of their JSON, the objects whose intermediate
-// results are kept. These are decoded, and so cannot be kept for all.
-const memoBudget = 2 << 20
-
 // Shared runs a chain once for each object and distinct set of answers about
 // the node, and keeps the results until something that they read changes. T is
 // the form in which the caller keeps a result.
@@ -20,7 +16,7 @@ const memoBudget = 2 << 20
 type Shared[T any] struct {
 	chain  *Chain
 	cache  *cache.Cache
-	finish func(schema.GroupVersionResource, *cache.Object, Outcome) T
+	finish Finish[T]
 
 	entries map[*cache.Object]*entry[T]
 	results int
@@ -29,11 +25,15 @@ type Shared[T any] struct {
 	watched   map[subject][]*watchedFact[T]
 	labelKeys map[schema.GroupVersionResource]map[string]int
 
-	memos     []*entry[T] // oldest first
-	memoBytes int
-	reuses    []int // by step, since the last Report
-	epoch     uint32
+	memos  memos
+	reuses []int // by step, since the last Report
+	epoch  uint32
 }
+
+// Finish turns a new outcome into what Shared.Get returns. Of one object's values
+// with equal sums only the first is kept: many groups get the same copy of a
+// slice in which they have no endpoint, or of an object that a rule leaves alone.
+type Finish[T any] func(resource schema.GroupVersionResource, source *cache.Object, outcome Outcome) (value T, sum uint64)
 
 // entry holds the results for one version of one object.
 type entry[T any] struct {
@@ -41,6 +41,8 @@ type entry[T any] struct {
 	source   *cache.Object
 	results  tree[result[T]]
 	memo     memo
+	// values holds the results' values by sum, where results differ between nodes.
+	values map[uint64]T
 }
 
 type result[T any] struct {
@@ -58,9 +60,8 @@ type watchedFact[T any] struct {
 	altered bool
 }
 
-// NewShared shares the results of chain over c. finish turns each new outcome
-// into what Get returns.
-func NewShared[T any](chain *Chain, c *cache.Cache, finish func(resource schema.GroupVersionResource, source *cache.Object, outcome Outcome) T) *Shared[T] {
+// NewShared shares the results of chain over c.
+func NewShared[T any](chain *Chain, c *cache.Cache, finish Finish[T]) *Shared[T] {
 	return &Shared[T]{
 		chain: chain, cache: c, finish: finish,
 		entries:   map[*cache.Object]*entry[T]{},
@@ -115,22 +116,27 @@ func (s *Shared[T]) GetAll(resource schema.GroupVersionResource, source *cache.O
 func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 	run := chainRun{Outcome: Outcome{Unchanged: true}}
 	if s.chain.AppliesTo(e.resource.GroupResource()) {
-		steps := e.memo
-		if steps == nil {
-			steps = memo{}
+		if e.memo.object == nil {
+			e.memo.object = s.cache.Decode(e.source)
 		}
-		req := Request{Cache: s.cache, Resource: e.resource, Object: s.cache.Decode(e.source), Target: target}
-		if run = s.chain.run(req, steps); run.watchOnly && run.Object != nil {
+		req := Request{Cache: s.cache, Resource: e.resource, Object: e.memo.object, Target: target}
+		if run = s.chain.run(req, &e.memo); run.watchOnly && run.Object != nil {
 			req.Direct = true
-			direct := s.chain.run(req, steps)
+			direct := s.chain.run(req, &e.memo)
 			run.Direct = direct.Object
 			run.merge(direct.reads)
 		}
-		if e.memo == nil && len(run.path) > 0 {
-			s.keepMemo(e, steps)
+		if len(run.path) > 0 {
+			s.memos.keep(&e.memo, len(e.source.JSON()))
+		} else {
+			s.memos.empty(&e.memo) // every node has this one result
 		}
 	}
-	r := &result[T]{value: s.finish(e.resource, e.source, run.Outcome), applied: run.applied}
+	value, sum := s.finish(e.resource, e.source, run.Outcome)
+	if len(run.path) > 0 {
+		value = e.intern(value, sum)
+	}
+	r := &result[T]{value: value, applied: run.applied}
 	for _, f := range run.facts {
 		if w := s.watch(f); !slices.Contains(r.facts, w) {
 			w.readers[e]++
@@ -142,15 +148,15 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 	return r
 }
 
-func (s *Shared[T]) keepMemo(e *entry[T], m memo) {
-	e.memo = m
-	s.memos = append(s.memos, e)
-	s.memoBytes += len(e.source.JSON())
-	for s.memoBytes > memoBudget && len(s.memos) > 1 {
-		oldest := s.memos[0]
-		oldest.memo, s.memos[0], s.memos = nil, nil, s.memos[1:]
-		s.memoBytes -= len(oldest.source.JSON())
+func (e *entry[T]) intern(value T, sum uint64) T {
+	if kept, ok := e.values[sum]; ok {
+		return kept
 	}
+	if e.values == nil {
+		e.values = map[uint64]T{}
+	}
+	e.values[sum] = value
+	return value
 }
 
 func (s *Shared[T]) watch(f fact) *watchedFact[T] {
@@ -188,8 +194,10 @@ func (s *Shared[T]) drop(e *entry[T], pick func([]exchange, *result[T]) bool) {
 		if !pick(path, r) {
 			return false
 		}
-		// The steps' runs are valid only while a result watches their facts.
-		e.memo = nil
+		// The steps' runs are valid only while a result watches their facts, and the
+		// values must not outlive their results.
+		s.memos.empty(&e.memo)
+		e.values = nil
 		s.results--
 		for _, w := range r.facts {
 			s.unwatch(w, e)
@@ -260,10 +268,7 @@ func (s *Shared[T]) Mark() { s.epoch++ }
 
 // Sweep forgets the results that were not asked for since Mark.
 func (s *Shared[T]) Sweep() {
-	for _, e := range s.memos {
-		e.memo = nil
-	}
-	s.memos, s.memoBytes = nil, 0
+	s.memos.emptyAll()
 	for _, e := range s.entries {
 		s.drop(e, func(_ []exchange, r *result[T]) bool { return r.epoch != s.epoch })
 	}

@@ -3,9 +3,12 @@ package filter_test
 import (
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -75,7 +78,9 @@ func newWorld(t failer, steps ...filter.Step) *world {
 	for _, resource := range []schema.GroupVersionResource{things, sources, filter.Nodes()} {
 		w.cache.Acquire(resource)
 	}
-	w.shared = filter.NewShared(w.chain, w.cache, func(_ schema.GroupVersionResource, _ *cache.Object, o filter.Outcome) filter.Outcome { return o })
+	w.shared = filter.NewShared(w.chain, w.cache, func(_ schema.GroupVersionResource, _ *cache.Object, o filter.Outcome) (filter.Outcome, uint64) {
+		return o, xxhash.Sum64String(fmt.Sprint(o.Object, o.Held, o.Errors))
+	})
 	w.cache.Listen(func(c cache.Change) { w.stale = w.shared.Invalidate(c) })
 	return w
 }
@@ -126,6 +131,44 @@ func TestEachStepRunsOncePerDistinctAnswer(t *testing.T) {
 	}
 	if got := w.shared.Len(); got != 15 {
 		t.Errorf("%d results are kept, want 15", got)
+	}
+}
+
+func TestEqualResultsAreKeptOnce(t *testing.T) {
+	w := newWorld(t, noting("north", func(r *filter.Reader) any { site, _ := r.Node().Label("site"); return site == "north" }))
+	w.put(things, object("ns", "x", nil))
+	for _, site := range []string{"south", "north", "west"} {
+		w.put(filter.Nodes(), object("", site, map[string]string{"site": site}))
+	}
+	south, north, west := w.get("x", "south").Object, w.get("x", "north").Object, w.get("x", "west").Object
+	if south != west || south.Object["north"] != "false" || north.Object["north"] != "true" {
+		t.Errorf("south has %p, %[1]v, west %p, %[2]v and north %v", south, west, north)
+	}
+}
+
+// Small objects with a result for each of many groups must not slip past the
+// bound on decoded objects.
+func TestDecodedResultsAreBounded(t *testing.T) {
+	const objects, groups = 200, 200
+	var made []weak.Pointer[unstructured.Unstructured]
+	w := newWorld(t, filter.Step{Name: "site", Filter: funcFilter(func(u *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
+		r.Node().Name()
+		changed := cow.Object(u.Object)
+		made = append(made, weak.Make(changed))
+		return filter.Replace(changed), nil
+	})})
+	for i := range objects {
+		w.put(things, object("ns", fmt.Sprint(i), nil))
+		for group := range groups {
+			w.get(fmt.Sprint(i), fmt.Sprint(group))
+		}
+	}
+	runtime.GC()
+	if alive := len(slices.DeleteFunc(made, func(p weak.Pointer[unstructured.Unstructured]) bool { return p.Value() == nil })); alive > objects*groups/2 {
+		t.Errorf("%d of %d decoded results are still kept", alive, objects*groups)
+	}
+	if got := w.shared.Len(); got != objects*groups {
+		t.Errorf("%d results are kept, want %d", got, objects*groups)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -145,9 +146,9 @@ func TestARuleRunsOncePerLabelValue(t *testing.T) {
 		}
 		return o
 	}
-	shared := filter.NewShared(chain, filtertest.New(t, node).Cache, func(_ schema.GroupVersionResource, _ *cache.Object, out filter.Outcome) string {
+	shared := filter.NewShared(chain, filtertest.New(t, node).Cache, func(_ schema.GroupVersionResource, _ *cache.Object, out filter.Outcome) (string, uint64) {
 		site, _, _ := unstructured.NestedString(out.Object.Object, "data", "site")
-		return site
+		return site, xxhash.Sum64String(site)
 	})
 	source := compact(configMap)
 	for i := range 30 {

@@ -53,12 +53,36 @@ func newLink(ws *websocket.Conn, p *packer, c *crew, timeout time.Duration) *lin
 
 // send queues records in the lane that suits their size, so they may overtake
 // earlier ones.
-func (l *link) send(records []byte) {
-	if records = l.packer.pack(records); len(records) <= maxUrgent {
+func (l *link) send(records []byte) { l.sendPacked(l.packer.pack(records)) }
+
+func (l *link) sendPacked(records []byte) {
+	if len(records) <= maxUrgent {
 		l.enqueue(&l.urgent, records)
 	} else {
 		l.enqueue(&l.bulk, records)
 	}
+}
+
+// sendNow is send for a goroutine that serves this link alone. It writes a short
+// message to an idle link itself, which costs less than waking a writer.
+func (l *link) sendNow(records []byte) {
+	records = l.packer.pack(records)
+	now := time.Now()
+	l.mu.Lock()
+	if len(records) > maxUrgent || l.writing || l.cause != nil {
+		l.mu.Unlock()
+		l.sendPacked(records)
+		return
+	}
+	l.writing, l.lastWrite = true, now
+	l.mu.Unlock()
+
+	// The caller may be the reader, and then nobody else would notice a dead link.
+	l.writeFrame(append([]byte{frameUrgent}, records...), now.Add(l.timeout))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.writing = false
+	l.resume()
 }
 
 // sendInOrder queues records behind all earlier ones.
@@ -97,6 +121,13 @@ func (l *link) wake() {
 	}
 }
 
+// resume starts a writer if anything waits.
+func (l *link) resume() {
+	if l.urgent != nil || l.current != nil || l.bulk != nil || l.pullable {
+		l.startWriter()
+	}
+}
+
 func (l *link) startWriter() {
 	if !l.writing && l.cause == nil {
 		l.writing = true
@@ -104,10 +135,12 @@ func (l *link) startWriter() {
 	}
 }
 
-var frameBuffers = sync.Pool{New: func() any { return new([1 + maxFrame]byte) }}
+type frameBuffer [1 + maxFrame]byte
+
+var frameBuffers = sync.Pool{New: func() any { return new(frameBuffer) }}
 
 func (l *link) write() {
-	buffer := frameBuffers.Get().(*[1 + maxFrame]byte)
+	buffer := frameBuffers.Get().(*frameBuffer)
 	defer frameBuffers.Put(buffer)
 	for {
 		frame := l.nextFrame(buffer[:0])
@@ -116,9 +149,14 @@ func (l *link) write() {
 		}
 		// No deadline: a dead link fails the reader, which closes the socket, and a
 		// peer that only sends runs into maxQueued or holds nothing up.
-		if err := l.ws.WriteMessage(websocket.BinaryMessage, frame); err != nil {
-			l.close(websocket.CloseAbnormalClosure, err)
-		}
+		l.writeFrame(frame, time.Time{})
+	}
+}
+
+func (l *link) writeFrame(frame []byte, deadline time.Time) {
+	_ = l.ws.SetWriteDeadline(deadline) // only stored, for the write to use
+	if err := l.ws.WriteMessage(websocket.BinaryMessage, frame); err != nil {
+		l.close(websocket.CloseAbnormalClosure, err)
 	}
 }
 

@@ -15,10 +15,7 @@ func (l *link) read(handle func(recordType, *scanner) error) error {
 	r := receiver{link: l, handle: handle}
 	var err error
 	for err == nil {
-		var frame []byte
-		if frame, err = l.readFrame(); err == nil {
-			err = r.frame(frame)
-		}
+		err = r.readFrame()
 	}
 	code := websocket.CloseAbnormalClosure
 	if v, ok := errors.AsType[*violation](err); ok {
@@ -35,33 +32,37 @@ func (l *link) release() {
 	_ = l.ws.Close()
 }
 
-// readFrame reads at most one byte more than a frame may have.
-func (l *link) readFrame() ([]byte, error) {
-	now := time.Now()
-	l.mu.Lock()
-	l.lastRead = now
-	l.mu.Unlock()
-	if err := l.ws.SetReadDeadline(now.Add(l.timeout)); err != nil {
-		return nil, err
-	}
-	messageType, r, err := l.ws.NextReader()
-	if err != nil {
-		return nil, err
-	}
-	if messageType != websocket.BinaryMessage {
-		return nil, malformed("frames must be binary")
-	}
-	var frame bytes.Buffer
-	_, err = frame.ReadFrom(io.LimitReader(r, 1+maxFrame+1))
-	return frame.Bytes(), err
-}
-
 // receiver turns frames into records.
 type receiver struct {
 	*link
 	handle         func(recordType, *scanner) error
 	partial        []byte // of a bulk message
 	unacknowledged int
+}
+
+func (r *receiver) readFrame() error {
+	now := time.Now()
+	r.mu.Lock()
+	r.lastRead = now
+	r.mu.Unlock()
+	if err := r.ws.SetReadDeadline(now.Add(r.timeout)); err != nil {
+		return err
+	}
+	messageType, message, err := r.ws.NextReader()
+	if err != nil {
+		return err
+	}
+	if messageType != websocket.BinaryMessage {
+		return malformed("frames must be binary")
+	}
+	buffer := frameBuffers.Get().(*frameBuffer)
+	defer frameBuffers.Put(buffer)
+	frame := bytes.NewBuffer(buffer[:0])
+	// One byte more than a frame may have shows that it is too long.
+	if _, err := frame.ReadFrom(io.LimitReader(message, 1+maxFrame+1)); err != nil {
+		return err
+	}
+	return r.frame(frame.Bytes())
 }
 
 func (r *receiver) frame(frame []byte) error {
@@ -110,8 +111,6 @@ func (l *link) acknowledged(body *scanner) error {
 	if n == 0 || !l.window.acknowledged(n, time.Now()) {
 		return malformed("it acknowledges bytes that were not sent")
 	}
-	if l.current != nil || l.bulk != nil || l.pullable {
-		l.startWriter()
-	}
+	l.resume()
 	return nil
 }

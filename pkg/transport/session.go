@@ -130,7 +130,7 @@ func (s *Session) reply(records []byte) {
 	}
 	s.mu.Unlock()
 	if len(records) > 0 {
-		s.link.send(records)
+		s.link.sendNow(records)
 	}
 }
 

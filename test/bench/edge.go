@@ -56,6 +56,18 @@ func (s *site) newEdgeFleet(ctx context.Context, proxy *rig.Proxy, n int) *edgeF
 	return f
 }
 
+// throughProxy runs play on the first n nodes, behind a proxy of their own.
+func (s *site) throughProxy(ctx context.Context, n int, play func(*edgeFleet) error) error {
+	proxy, err := s.startProxy(ctx)
+	if err != nil {
+		return err
+	}
+	defer proxy.Kill()
+	f := s.newEdgeFleet(ctx, proxy, n)
+	defer f.close()
+	return play(f)
+}
+
 func (f *edgeFleet) close() {
 	f.end()
 	f.clients.Wait()

@@ -80,19 +80,15 @@ func (s *site) measurePods(ctx context.Context) error {
 			return err
 		}
 	}
-	proxy, err := s.startProxy(ctx)
-	if err != nil {
+	var edge cost
+	var heap float64
+	if err := s.throughProxy(ctx, len(s.nodes), func(f *edgeFleet) (err error) {
+		if edge, err = s.playPods(ctx, f, w); err != nil {
+			return err
+		}
+		heap, err = liveHeap(ctx, f.proxy.Admin)
 		return err
-	}
-	defer proxy.Kill()
-	f := s.newEdgeFleet(ctx, proxy, len(s.nodes))
-	defer f.close()
-	edge, err := s.playPods(ctx, f, w)
-	if err != nil {
-		return err
-	}
-	heap, err := liveHeap(ctx, proxy.Admin)
-	if err != nil {
+	}); err != nil {
 		return err
 	}
 	s.state("Pods: the proxy's whole live heap, every node synced", asMemory, heap, target{})
@@ -113,21 +109,18 @@ func (s *site) playPods(ctx context.Context, f fleet, w *workload) (cost, error)
 
 // cacheHeap returns the live heap of a new proxy once one node has its pods,
 // for which the proxy must cache them all.
-func (s *site) cacheHeap(ctx context.Context, name string) (float64, error) {
-	proxy, err := s.startProxy(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer proxy.Kill()
-	f := s.newEdgeFleet(ctx, proxy, 1)
-	defer f.close()
-	if err := f.phase(ctx, name, func() error { return f.watch(ctx, pods) }); err != nil {
-		return 0, err
-	}
-	if err := pause(ctx, min(s.rest, time.Second)); err != nil {
-		return 0, err
-	}
-	return liveHeap(ctx, proxy.Admin)
+func (s *site) cacheHeap(ctx context.Context, name string) (heap float64, err error) {
+	err = s.throughProxy(ctx, 1, func(f *edgeFleet) (err error) {
+		if err := f.phase(ctx, name, func() error { return f.watch(ctx, pods) }); err != nil {
+			return err
+		}
+		if err := pause(ctx, min(s.rest, time.Second)); err != nil {
+			return err
+		}
+		heap, err = liveHeap(ctx, f.proxy.Admin)
+		return err
+	})
+	return heap, err
 }
 
 // podsJSON returns the size of a list of all pods, with their managedFields.

@@ -122,15 +122,11 @@ func (s *site) measureServices(ctx context.Context) error {
 		}
 	}
 
-	proxy, err := s.startProxy(ctx)
-	if err != nil {
+	var edge serviceFigures
+	if err := s.throughProxy(ctx, len(s.nodes), func(f *edgeFleet) (err error) {
+		edge, err = s.playServices(ctx, f, flip, broadcast, func() error { return s.measureStorms(ctx, f) })
 		return err
-	}
-	defer proxy.Kill()
-	f := s.newEdgeFleet(ctx, proxy, len(s.nodes))
-	defer f.close()
-	edge, err := s.playServices(ctx, f, flip, broadcast, func() error { return s.measureStorms(ctx, f) })
-	if err != nil {
+	}); err != nil {
 		return err
 	}
 

@@ -24,8 +24,8 @@ type workload struct {
 	count    int
 	// next prepares an update, so that write does nothing but send it.
 	next func() update
-	// unwatched is the API server's CPU time per write with nobody watching.
-	unwatched float64
+	// unwatched is the cost of the write itself, with nobody watching.
+	unwatched cost
 }
 
 type update struct {
@@ -51,6 +51,7 @@ func (s *site) calibrate(ctx context.Context, w *workload) error {
 		return err
 	}
 	var before time.Duration
+	var latencies []time.Duration
 	for i := -warmUps; i < w.count; i++ {
 		var err error
 		if i == 0 {
@@ -58,15 +59,20 @@ func (s *site) calibrate(ctx context.Context, w *workload) error {
 				return err
 			}
 		}
-		if _, err = w.next().write(ctx); err != nil {
+		u, began := w.next(), time.Now()
+		if _, err = u.write(ctx); err != nil {
 			return err
 		}
+		latencies = append(latencies, time.Since(began))
 		if err = pause(ctx, gap); err != nil {
 			return err
 		}
 	}
 	after, err := cpuTime(s.cluster.APIServer)
-	w.unwatched = (after - before).Seconds() / float64(w.count)
+	w.unwatched = cost{
+		cpu: (after - before).Seconds() / float64(w.count),
+		p50: percentile(latencies[warmUps:], 50).Seconds(), p99: percentile(latencies[warmUps:], 99).Seconds(),
+	}
 	return err
 }
 
@@ -131,7 +137,7 @@ func (s *site) play(ctx context.Context, f fleet, w *workload) (c cost, err erro
 	n := float64(w.count)
 	c = cost{
 		sent: float64(after.sent-before.sent) / n, bytes: float64(after.bytes-before.bytes) / n,
-		cpu: (after.cpu - before.cpu).Seconds() / n, apiCPU: (after.apiCPU-before.apiCPU).Seconds()/n - w.unwatched,
+		cpu: (after.cpu - before.cpu).Seconds() / n, apiCPU: (after.apiCPU-before.apiCPU).Seconds()/n - w.unwatched.cpu,
 		p50: percentile(latencies, 50).Seconds(), p99: percentile(latencies, 99).Seconds(),
 	}
 	if f.server() == s.cluster.APIServer {
@@ -175,8 +181,10 @@ func (s *site) reportCost(title string, w *workload, edge, direct cost, t costTa
 	s.compare(title+": nodes sent each update", asCount, edge.sent, direct.sent, target{})
 	s.compare(title+": bytes per update, all nodes, both ways", asBytes, edge.bytes, direct.bytes, t.bytes)
 	s.compare(title+": CPU per update", asTime, edge.cpu, direct.cpu, t.cpu)
-	s.compare(title+": API server's CPU per unwatched write", asTime, math.NaN(), w.unwatched, target{})
+	s.compare(title+": API server's CPU per unwatched write", asTime, math.NaN(), w.unwatched.cpu, target{})
 	s.state(title+": API server's further CPU to feed the proxy", asTime, edge.apiCPU, target{})
 	s.compare(title+": latency p50", asTime, edge.p50, direct.p50, target{})
 	s.compare(title+": latency p99", asTime, edge.p99, direct.p99, t.p99)
+	s.compare(title+": latency p50 of an unwatched write", asTime, math.NaN(), w.unwatched.p50, target{})
+	s.compare(title+": latency p99 of an unwatched write", asTime, math.NaN(), w.unwatched.p99, target{})
 }

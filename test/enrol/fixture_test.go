@@ -150,10 +150,13 @@ func (n *node) awaitCertificate(t *testing.T, old *tls.Certificate) (pair *tls.C
 func (f *fixture) expectAccepted(t *testing.T, n *node) {
 	t.Helper()
 	rig.Eventually(t, func() error {
-		clients, err := f.WithCertificate(&rig.Certificate{
-			CertFile: n.CertFile, CertPEM: rig.Must(os.ReadFile(n.CertFile))(t),
-			KeyFile: n.KeyFile, KeyPEM: rig.Must(os.ReadFile(n.KeyFile))(t),
-		})
+		// The key gets its name a moment after the certificate.
+		certPEM, certErr := os.ReadFile(n.CertFile)
+		keyPEM, keyErr := os.ReadFile(n.KeyFile)
+		if err := errors.Join(certErr, keyErr); err != nil {
+			return err
+		}
+		clients, err := f.WithCertificate(&rig.Certificate{CertFile: n.CertFile, CertPEM: certPEM, KeyFile: n.KeyFile, KeyPEM: keyPEM})
 		if err != nil {
 			return err
 		}

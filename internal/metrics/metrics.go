@@ -63,6 +63,10 @@ func New(registry prometheus.Registerer) *Metrics {
 	for _, reason := range []Refusal{BadCertificate, DeniedNode, NotReady, Forbidden, GuardedWrite, Unsupported, Overdue} {
 		m.refusals.WithLabelValues(string(reason))
 	}
+	// A series that starts above zero hides its first burst from rate.
+	for _, limit := range []string{"connects", "subscribes", "subscriptions", "requests"} {
+		m.refusals.WithLabelValues("limit_" + limit)
+	}
 	return m
 }
 

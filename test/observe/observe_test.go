@@ -126,6 +126,7 @@ func TestObserve(t *testing.T) {
 		awaitAlerts(t, "EdgeproxyCertificateExpiring") // the rig's certificates last a week
 		prometheus.await(t, `count(ALERTS{alertname=~"Edgeproxy(Down|Replica|Cache|Config|Filter|Forwarding|Refusals|Node|AgentStore).*"}) or vector(0)`, isValue(0))
 		prometheus.await(t, all.query(t, "Offline"), isValue(0))
+		prometheus.await(t, `count(edgeproxy_refusals_total{reason="limit_requests"} == 0)`, isValue(2))
 	})
 
 	f.traffic(t, "mover", "leaver", "slow", "loner")

@@ -56,7 +56,7 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 	user := gjson.GetBytes(response.Body, "status.userInfo")
 	switch {
 	case err == nil && response.Code == http.StatusCreated && user.Get("username").Exists():
-		owner = ownerOf(user.Get("username").String(), user.Get("uid").String())
+		owner = ownerOfReviewed(user)
 		h.Store.SetIdentity(token, owner)
 	case err == nil && (response.Code == http.StatusUnauthorized || response.Code == http.StatusForbidden):
 		h.Store.ForgetIdentity(token)
@@ -69,6 +69,17 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 
 // ownerOf can never equal the node's owner, which has no prefix.
 func ownerOf(user, uid string) string { return "token " + user + " " + uid }
+
+// ownerOfReviewed tells apart the tokens of one user whose groups, and so whose
+// rights, differ. A service account's groups follow from its name.
+func ownerOfReviewed(user gjson.Result) string {
+	name := user.Get("username").String()
+	owner := ownerOf(name, user.Get("uid").String())
+	if !strings.HasPrefix(name, "system:serviceaccount:") {
+		owner += " " + user.Get("groups.@ugly").Raw
+	}
+	return owner
+}
 
 // ownerOfIssued reads the owner from a token that the API server has just issued,
 // which is why its signature needs no check.

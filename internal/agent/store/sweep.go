@@ -113,7 +113,14 @@ func confidential(resource schema.GroupVersionResource) bool {
 
 // sweepVersions forgets old live copies, and the aliases that no copy needs.
 func (s *Store) sweepVersions(elapsed time.Duration) {
-	for _, v := range s.versions {
+	used := sets.New[*versions]()
+	for _, c := range s.collections {
+		used.Insert(c.versions)
+	}
+	for resource, v := range s.versions {
+		if v.clock == 0 && !used.Has(v) { // clients may name any resource
+			delete(s.versions, resource)
+		}
 		for key, last := range v.shown {
 			if last.age += elapsed; last.age > s.Linger && (last.age > shownLinger || !v.durable(last.shown)) {
 				s.forgetShown(v, key)

@@ -92,6 +92,14 @@ func TestRefusals(t *testing.T) {
 	b.expectList(b.sync(pod, things, 4, item("a", "older", 3)), 0, "11: a@11")
 }
 
+func TestUnknownResourceLeavesNothing(t *testing.T) {
+	b := newBench(t)
+	sink{b.newCollection(collectionKey{pod.Owner, things})}.Failed(apierrors.NewNotFound(things.Resource.GroupResource(), ""))
+	if b.sweep(0); len(b.collections)+len(b.versions) > 0 {
+		t.Errorf("%v and %v are left", b.collections, b.versions)
+	}
+}
+
 func TestKeptReadsAreCheckedAgain(t *testing.T) {
 	b := newBench(t)
 	read := Read{Path: "/secret", Resource: core("secrets"), Key: key("s")}

@@ -19,7 +19,7 @@ const opening = `{"!get":`
 // Join returns the streamed form of two copies in canonical JSON. It ends as listed does.
 func Join(listed, got []byte) ([]byte, error) {
 	// A custom resource may begin with that key itself, and then needs an empty patch.
-	if bytes.Equal(listed, got) && !bytes.HasPrefix(listed, []byte(opening)) {
+	if bytes.Equal(listed, got) && !Joined(listed) {
 		return listed, nil
 	}
 	patch, err := jsonpatch.CreateMergePatch(listed, got)
@@ -28,6 +28,9 @@ func Join(listed, got []byte) ([]byte, error) {
 	}
 	return slices.Concat([]byte(opening), patch, []byte(","), listed[1:]), nil
 }
+
+// Joined reports whether a streamed object stands for two copies.
+func Joined(streamed []byte) bool { return bytes.HasPrefix(streamed, []byte(opening)) }
 
 // Listed returns the copy for lists and watches.
 func Listed(streamed []byte) []byte {

@@ -256,6 +256,25 @@ filters:
 	})
 }
 
+// A pod's collection does not hear of a change between the agent's start and the pod's next list.
+func TestCopyFromAnOutdatedCollectionConflicts(t *testing.T) {
+	s := newSite(t, maskConfig)
+	e := s.join(nil)
+	app, path := s.account(e, "app", fullRule("", "configmaps")), s.core("configmaps/a")
+	s.put("a", "1")
+	listed := reply{site: s, body: s.await(app, s.core("configmaps"), http.StatusOK, "masked").field("items.0")}
+	s.patch(app, path+"?dryRun=All", mergePatch, `{"metadata":{"resourceVersion":"`+listed.version()+`"}}`).is(http.StatusOK)
+	rig.Check(t, e.Restart(t.Context()))
+	rig.Check(t, e.AwaitReady(t.Context()))
+	s.reload("")
+	s.send(app, http.MethodPut, path, listed.body).is(http.StatusConflict)
+
+	current := s.get(app, path)
+	s.send(app, http.MethodPut, path, listed.body).is(http.StatusConflict)
+	s.same("the version in a new list", s.await(app, s.core("configmaps"), http.StatusOK, `"value":"1"`).field("items.0.metadata.resourceVersion"), current.version())
+	s.send(app, http.MethodPut, path, current.with("2", "data", "value")).is(http.StatusOK)
+}
+
 // While the view stays, a filtered copy's version is the cluster's in every form.
 func TestFilteredCopyKeepsItsVersion(t *testing.T) {
 	s := newSite(t, `filters: [{type: cel, resources: [deployments.apps], patch: "[{'op': 'add', 'path': '/spec/minReadySeconds', 'value': 7}]"}]`)

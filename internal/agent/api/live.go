@@ -100,7 +100,7 @@ func (q *request) localise(object []byte, view string) []byte {
 		// These have the version of the stored object, but other content.
 		local = q.Store.LocalVersion(q.info.GR(), key, cluster)
 	default:
-		local = q.Store.Show(q.info.GVR(), key, cluster, view)
+		local = q.Store.Show(q.info.GVR(), key, cluster, object, view)
 	}
 	if local != cluster {
 		if content, err := canon.Unmarshal(object); err == nil {

@@ -48,15 +48,16 @@ func (q *request) translateOperations(write *transport.Request) {
 	if json.Unmarshal(write.Body, &operations) != nil {
 		return
 	}
+	rewrite := false
 	for _, op := range operations {
 		if gjson.ParseBytes(op["path"]).Str == "/metadata/resourceVersion" {
 			if version, changed := q.translateVersion(write, gjson.ParseBytes(op["value"]).Str); changed {
-				op["value"] = strconv.AppendQuote(nil, version)
+				op["value"], rewrite = strconv.AppendQuote(nil, version), true
 			}
 		}
 	}
-	if translated, err := json.Marshal(operations); err == nil {
-		write.Body = translated
+	if rewrite {
+		write.Body, _ = json.Marshal(operations) // they were JSON a moment ago
 	}
 }
 

@@ -41,7 +41,7 @@ func (q *request) serveWrite(ctx context.Context) error {
 		return q.serveToken(ctx, body)
 	}
 	request := q.outgoing(body)
-	if q.Store.Translates(q.info.GVR(), q.info.Key()) {
+	if q.info.Name != "" {
 		q.translate(&request)
 	}
 	response, err := q.Link.Do(ctx, request)

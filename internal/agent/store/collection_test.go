@@ -166,7 +166,7 @@ func TestVersionRaisedInAnotherCollectionDoesNotResume(t *testing.T) {
 	b.expectList(all, 0, "22: a@21 b@22")
 	change(one, item("c", "x", 21))
 	change(one, item("c", "y", 23))
-	live := b.Show(things.Resource, key("d"), 25, "")
+	live := b.Show(things.Resource, key("d"), 25, nil, "")
 	for version, gone := range map[uint64]bool{20: false, 21: false, 22: true, 23: false, live: false} {
 		if _, err := one.Resume(version); apierrors.IsResourceExpired(err) != gone {
 			t.Errorf("resuming from %d gave %v", version, err)

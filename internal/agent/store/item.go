@@ -2,6 +2,8 @@ package store
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
 	"strconv"
 
 	"github.com/tidwall/gjson"
@@ -39,6 +41,13 @@ func clusterVersion(data []byte) uint64 {
 
 // UID returns the object's UID.
 func (i *Item) UID() string { return gjson.GetBytes(i.JSON, "metadata.uid").String() }
+
+// filtered reports whether a filter changed the object. The tag of any other is
+// the hash of all its JSON; see docs/protocol.md.
+func (i *Item) filtered() bool {
+	sum := sha256.Sum256(i.JSON)
+	return i.Tag != binary.LittleEndian.Uint64(sum[:])
+}
 
 // Local returns the object's JSON with Version as its resourceVersion. The
 // result must not be changed.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -8,6 +9,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/watchonly"
 )
 
 const (
@@ -35,13 +37,14 @@ type remembered struct {
 
 // Show returns the version under which to show an object from a live response,
 // and remembers that copy. The version rises if only the view has changed.
-func (s *Store) Show(resource schema.GroupVersionResource, key types.NamespacedName, cluster uint64, view string) uint64 {
+func (s *Store) Show(resource schema.GroupVersionResource, key types.NamespacedName, cluster uint64, object []byte, view string) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	v := s.versionsOf(resource.GroupResource())
 	next := shown{resource.Version, cluster, v.assign(key, cluster, untagged, false, 0), view}
-	last := v.shown[key]
-	if last != nil && last.APIVersion == next.APIVersion && last.Local == next.Local && last.View != view {
+	last, listed := v.shown[key], s.listedCopy(resource, key, next.Local)
+	if last != nil && last.APIVersion == next.APIVersion && last.Local == next.Local && last.View != view ||
+		listed != nil && !bytes.Equal(listed, object) {
 		next.Local = v.assign(key, cluster, untagged, true, 0)
 	}
 
@@ -76,15 +79,30 @@ func (s *Store) forgetShown(v *versions, key types.NamespacedName) {
 	delete(v.shown, key)
 }
 
-// ShownView returns the view of the copy that a live response gave out under a
-// version, for the proxy to check a write against.
+// ShownView returns the view of the filtered copy that was given out under a
+// version, for the proxy to check a write against. Even a collection may have
+// yet to hear that the view has changed.
 func (s *Store) ShownView(resource schema.GroupVersionResource, key types.NamespacedName, local uint64) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if last := s.shownOf(resource, key); last.Local == local {
+	if last := s.shownOf(resource, key); last.Local == local && last.View != "" {
 		return last.View
 	}
+	if listed := s.listedCopy(resource, key, local); listed != nil {
+		return apirequest.ViewOf(listed)
+	}
 	return ""
+}
+
+// listedCopy returns the filtered copy that a collection has under a version,
+// if a get should show the same.
+func (s *Store) listedCopy(resource schema.GroupVersionResource, key types.NamespacedName, local uint64) []byte {
+	for _, c := range s.collections {
+		if item := c.items[key]; item != nil && c.key.Query.Resource == resource && item.Version == local && item.filtered() && !watchonly.Joined(item.JSON) {
+			return item.JSON
+		}
+	}
+	return nil
 }
 
 func (s *Store) shownOf(resource schema.GroupVersionResource, key types.NamespacedName) shown {

@@ -12,7 +12,7 @@ import (
 // show plays a live response with a filtered copy.
 func (b *bench) show(i transport.Item, want uint64) {
 	b.t.Helper()
-	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), apirequest.ViewOf(i.JSON)); got != want {
+	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, apirequest.ViewOf(i.JSON)); got != want {
 		b.t.Errorf("%s is shown under version %d, want %d", i.JSON, got, want)
 	}
 }
@@ -43,9 +43,7 @@ func TestLiveCopiesOutlastRestartsAndExpire(t *testing.T) {
 	b.show(first, 12)
 
 	b.sweep(shownLinger + time.Second)
-	if b.restart().Translates(things.Resource, key("a")) {
-		t.Error("an old copy is still on disk")
-	}
+	b.restart().expectWrite("a", 12, 12, "")
 }
 
 func TestOneChangeOfViewRaisesOnce(t *testing.T) {
@@ -63,9 +61,9 @@ func TestOneChangeOfViewRaisesOnce(t *testing.T) {
 
 	// The node was not sent version 30, whose only change was hidden.
 	b.show(item("a", "zzz", 30), 30)
-	change(c, item("a", "unfiltered", 30))
+	change(c, item("a", "wider", 30))
 	b.expectList(c, 0, "31: a@31")
-	b.expectWrite("a", 31, 30, "")
+	b.expectWrite("a", 31, 30, apirequest.ViewOf(item("a", "wider", 30).JSON))
 	if got := b.ClusterVersion(things.Resource.GroupResource(), key("a"), 30); got != StaleVersion {
 		t.Errorf("the filtered copy translates to %d", got)
 	}
@@ -76,7 +74,7 @@ func TestHarmlessCopiesDoNotDisplaceFilteredOnes(t *testing.T) {
 	filtered := item("a", "x", 10)
 	b.show(filtered, 10)
 	for i := range 2 * maxShown {
-		b.Show(things.Resource, key(strconv.Itoa(i)), 5, "")
+		b.Show(things.Resource, key(strconv.Itoa(i)), 5, nil, "")
 	}
 	b.expectWrite("a", 10, 10, apirequest.ViewOf(filtered.JSON))
 	b.show(item("b", "x", 11), 11)

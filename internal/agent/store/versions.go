@@ -90,15 +90,6 @@ func (s *Store) LocalVersion(resource schema.GroupResource, key types.Namespaced
 	return s.versionsOf(resource).assign(key, cluster, untagged, false, 0)
 }
 
-// Translates reports whether ClusterVersion or ShownView has anything to say
-// about an object.
-func (s *Store) Translates(resource schema.GroupVersionResource, key types.NamespacedName) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	v := s.versions[resource.GroupResource()]
-	return v != nil && v.aliases[key] != nil || s.shownOf(resource, key).View != ""
-}
-
 // ClusterVersion translates the version that a client's write depends on.
 func (s *Store) ClusterVersion(resource schema.GroupResource, key types.NamespacedName, local uint64) uint64 {
 	s.mu.Lock()

@@ -60,6 +60,12 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The proxy keeps refusing nodes, for the reason {{ $labels.reason }}.
+      - alert: EdgeproxyNoLeader
+        expr: max(edgeproxy_controllers_enabled) > 0 unless max(edgeproxy_controller_leader) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Controllers are turned on, but no replica runs them.
       - alert: EdgeproxyGarbageCollectorFailing
         expr: |
           sum(increase(edgeproxy_gc_sweeps_total{result="failure"}[3h])) > 0

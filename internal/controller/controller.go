@@ -56,6 +56,9 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
+	promauto.With(o.Metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "edgeproxy_controllers_enabled", Help: "Controllers that this replica's config turns on.",
+	}).Set(float64(len(controllers)))
 	if len(controllers) == 0 {
 		<-ctx.Done()
 		return nil

@@ -2,6 +2,7 @@
 package metrics
 
 import (
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -24,7 +25,7 @@ type Metrics struct {
 	forwardDuration                    *prometheus.HistogramVec
 	reloadOK                           prometheus.Gauge
 
-	groups sync.Map // the values that the label "group" has had
+	groups, filters sync.Map // the values that the labels "group" and "filter" have had
 }
 
 // New registers the metrics.
@@ -136,6 +137,7 @@ func (m *Metrics) Observer(steps []filter.Step) func(filter.Observation) {
 	byStep := map[string]series{}
 	for _, step := range steps {
 		name := step.Name
+		m.filters.Store(name, true)
 		m.warnings.WithLabelValues(name)
 		byStep[name] = series{m.runs.WithLabelValues(name), m.shared.WithLabelValues(name), map[filter.Verdict]prometheus.Counter{
 			filter.Changed: m.changes.WithLabelValues(name), filter.Hidden: m.drops.WithLabelValues(name), filter.Failed: m.errs.WithLabelValues(name),
@@ -151,6 +153,21 @@ func (m *Metrics) Observer(steps []filter.Step) func(filter.Observation) {
 		s.duration.Observe(o.Elapsed.Seconds())
 		if counter := s.verdicts[o.Verdict]; counter != nil {
 			counter.Inc()
+		}
+	}
+}
+
+// KeepFilters drops the series of every other filter.
+func (m *Metrics) KeepFilters(steps []filter.Step) {
+	for key := range m.filters.Range {
+		name := key.(string)
+		if slices.ContainsFunc(steps, func(s filter.Step) bool { return s.Name == name }) {
+			continue
+		}
+		m.filters.Delete(name)
+		m.filterDuration.DeleteLabelValues(name)
+		for _, counters := range []*prometheus.CounterVec{m.runs, m.shared, m.changes, m.drops, m.errs, m.warnings} {
+			counters.DeleteLabelValues(name)
 		}
 	}
 }

@@ -75,6 +75,10 @@ func (p *proxy) install(ctx context.Context, cfg *config.Config) {
 	if !first {
 		p.metrics.Reloaded(err)
 	}
+	if err == nil {
+		p.metrics.KeepFilters(cfg.Steps)
+		p.warnOfUnserved(ctx, cfg.Steps)
+	}
 }
 
 var errDenied = errors.New("this node is in the proxy's deniedNodes")

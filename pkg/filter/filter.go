@@ -14,7 +14,7 @@ import (
 
 // Filter changes or hides objects on their way to a node.
 type Filter interface {
-	// Spec says what the filter applies to and reads. It is called once.
+	// Spec says what the filter applies to and reads, and never changes.
 	Spec() Spec
 
 	// Apply must depend on nothing but obj and what it reads through r. It must

@@ -96,6 +96,15 @@ func TestReloadFaults(t *testing.T) {
 	s.same("connections", e.link.Connections(), 1)
 }
 
+func TestMisspeltResourceIsLogged(t *testing.T) {
+	s := newSite(t, "")
+	group := unique("spelling") + ".example.com"
+	s.defineGadgets(group)
+	s.reload(`filters: [{type: strip}, {type: cel, name: hide, resources: [configmaps, gadgets.` + group + `, gadget.` + group + `], drop: true}]`)
+	rig.Check(t, s.proxy.AwaitLog(t.Context(), "filter=hide resource=gadget."+group))
+	s.same("warnings", strings.Count(s.proxy.Log(), "that the cluster does not serve"), 1)
+}
+
 func TestReloadsNeverExposeWhatBothChainsHide(t *testing.T) {
 	// A mixture of the two chains would hide nothing: each drops by its own mark.
 	// The second also needs informers that the first lets go.

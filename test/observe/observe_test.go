@@ -126,6 +126,7 @@ func TestObserve(t *testing.T) {
 		awaitAlerts(t, "EdgeproxyCertificateExpiring") // the rig's certificates last a week
 		prometheus.await(t, `count(ALERTS{alertname=~"Edgeproxy(Down|Replica|Cache|Config|Filter|Forwarding|Refusals|Node|AgentStore).*"}) or vector(0)`, isValue(0))
 		prometheus.await(t, all.query(t, "Offline"), isValue(0))
+		prometheus.await(t, prometheus.rules(t)["EdgeproxyNoLeader"], isEmpty)
 		prometheus.await(t, `count(edgeproxy_refusals_total{reason="limit_requests"} == 0)`, isValue(2))
 	})
 
@@ -191,6 +192,8 @@ func TestObserve(t *testing.T) {
 		// All the errors of a new rule come at once, with the reload.
 		rig.Check(t, f.second.WriteConfig(strings.Replace(config, "name: faulty", "name: renamed", 1)))
 		prometheus.await(t, `ALERTS{alertname="EdgeproxyFilterErrors", filter="renamed"}`, hasData)
+		prometheus.await(t, `{filter="faulty", instance="`+f.second.AdminAddr+`"}`, isEmpty)
+		prometheus.await(t, `edgeproxy_filter_runs_total{filter="topology", instance="`+f.second.AdminAddr+`"}`, hasData)
 		rig.Check(t, f.second.WriteConfig("filters: [{type: unknown}]"))
 		awaitAlerts(t, "EdgeproxyRefusals", "EdgeproxyFilterErrors", "EdgeproxyConfigRejected",
 			"EdgeproxyGarbageCollectorFailing", "EdgeproxyIdentitySyncFailing")
@@ -261,7 +264,7 @@ func TestObserve(t *testing.T) {
 			_, _ = f.agents["mover"].Client.CoreV1().Nodes().Get(ctx, "mover", metav1.GetOptions{}) // the agent may answer from its store
 			return hasData(result)
 		})
-		awaitAlerts(t, "EdgeproxyCacheStale")
+		awaitAlerts(t, "EdgeproxyCacheStale", "EdgeproxyNoLeader")
 		f.first.Kill()
 		f.second.Kill()
 		awaitAlerts(t, "EdgeproxyDown")

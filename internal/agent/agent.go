@@ -16,14 +16,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"edgeproxy.io/edgeproxy/internal/admin"
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/footprint"
+	"edgeproxy.io/edgeproxy/internal/agent/identity"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/certs"
-	"edgeproxy.io/edgeproxy/internal/enrol"
+	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/version"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
@@ -44,7 +44,7 @@ type Options struct {
 
 type agent struct {
 	Options
-	identity *enrol.Identity
+	identity *identity.Identity
 	roots    *certs.Pool
 	ca       *localca.CA
 	disk     *disk.Store
@@ -103,7 +103,7 @@ func (a *agent) prepare() (err error) {
 	if err := os.MkdirAll(a.DataDir, 0o700); err != nil {
 		return fmt.Errorf("--data-dir: %w", err)
 	}
-	a.identity, err = enrol.NewIdentity(enrol.IdentityOptions{
+	a.identity, err = identity.New(identity.Options{
 		Servers: a.Servers, Roots: a.roots.Current, CertFile: a.CertFile, KeyFile: a.KeyFile, TokenFile: a.TokenFile, NodeName: a.NodeName,
 		Proxy: http.ProxyFromEnvironment, Log: a.Log,
 	})
@@ -123,7 +123,7 @@ func (a *agent) clientTLS() (*tls.Config, error) {
 }
 
 func (a *agent) serve(ctx context.Context, ports *ports) error {
-	registry := admin.NewRegistry()
+	registry := httpserver.NewRegistry()
 	a.registerMetrics(registry)
 	handler := api.New(api.Options{Store: a.store, Link: a.link, CA: a.ca.PEM(), Metrics: registry, Log: a.Log})
 	serverTLS := a.serverTLS()
@@ -136,14 +136,14 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { footprint.Keep(ctx); return nil })
 	for _, port := range ports.api {
 		group.Go(func() error {
-			return admin.Run(ctx, &http.Server{
+			return httpserver.Run(ctx, &http.Server{
 				Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 				ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 			}, tls.NewListener(port, serverTLS))
 		})
 	}
 	if ports.admin != nil {
-		group.Go(func() error { return admin.Serve(ctx, ports.admin, admin.NewMux(registry, a.link.ready)) })
+		group.Go(func() error { return httpserver.Serve(ctx, ports.admin, httpserver.NewMux(registry, a.link.ready)) })
 	}
 	return group.Wait()
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"edgeproxy.io/edgeproxy/internal/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
 
 // T is the part of testing.TB that a property test has too.

@@ -4,14 +4,15 @@ import (
 	"crypto"
 	"net/http"
 
-	"edgeproxy.io/edgeproxy/internal/admin"
-	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/httpserver"
+	"edgeproxy.io/edgeproxy/internal/proxy/adminapi"
+	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
 func (p *proxy) adminHandler() http.Handler {
-	explainer := &fleet.Explainer{Cluster: p.Cluster, Views: p.views, Server: p.server}
-	mux := admin.NewMux(p.registry, p.ready)
-	mux.Handle(fleet.Prefix, fleet.NewHandler(fleet.Options{
+	explainer := &adminapi.Explainer{Cluster: p.Cluster, Views: p.views, Server: p.server}
+	mux := httpserver.NewMux(p.registry, p.ready)
+	mux.Handle(wire.Prefix, adminapi.NewHandler(adminapi.Options{
 		Replica: p.replica, Peers: p.Config.Peers, Access: p.access,
 		Key:        func() crypto.PrivateKey { return p.keyPair.Current().PrivateKey },
 		Statements: p.ledger.Statements, Explain: explainer.Explain,

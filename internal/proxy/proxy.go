@@ -17,18 +17,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 
-	"edgeproxy.io/edgeproxy/internal/access"
-	"edgeproxy.io/edgeproxy/internal/admin"
 	"edgeproxy.io/edgeproxy/internal/certs"
-	"edgeproxy.io/edgeproxy/internal/config"
-	"edgeproxy.io/edgeproxy/internal/controller"
-	"edgeproxy.io/edgeproxy/internal/events"
-	"edgeproxy.io/edgeproxy/internal/fastdecode"
-	"edgeproxy.io/edgeproxy/internal/forward"
-	"edgeproxy.io/edgeproxy/internal/ledger"
-	"edgeproxy.io/edgeproxy/internal/metrics"
+	"edgeproxy.io/edgeproxy/internal/httpserver"
+	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller"
+	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/proxy/forward"
+	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
+	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
+	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
+	"edgeproxy.io/edgeproxy/internal/proxy/view"
 	"edgeproxy.io/edgeproxy/internal/version"
-	"edgeproxy.io/edgeproxy/internal/view"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -54,7 +55,7 @@ type proxy struct {
 	cache     *cache.Cache
 	access    *access.Checker
 	events    *events.Recorder
-	ledger    *ledger.Ledger
+	ledger    *traffic.Ledger
 	views     *view.Views
 	forwarder *forward.Forwarder
 	server    *transport.Server
@@ -96,7 +97,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer stop()
 	context.AfterFunc(life, stop)
 
-	group.Go(func() error { return admin.Serve(life, adminPort, p.adminHandler()) })
+	group.Go(func() error { return httpserver.Serve(life, adminPort, p.adminHandler()) })
 	group.Go(func() error { return p.events.Run(life) })
 	group.Go(func() error { p.access.Run(life); return nil })
 	group.Go(func() error { p.collectGarbage(life); return nil })
@@ -109,7 +110,11 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error {
 		defer end()
 		context.AfterFunc(ctx, func() { p.draining.Store(true) })
-		if err := p.serveNodes(ctx, nodePort); err != nil {
+		port := &nodeport.Port{
+			Cluster: p.Cluster, KeyPair: p.keyPair, ClientCA: p.clientCA, Server: p.server, Ledger: p.ledger, Metrics: p.metrics,
+			Denied: p.isDenied, Ready: p.ready, Log: p.Log,
+		}
+		if err := port.Serve(ctx, nodePort); err != nil {
 			return err
 		}
 		p.drain(life)
@@ -126,7 +131,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	opts.Cluster.QPS, opts.Cluster.UserAgent = -1, "edgeproxy/"+version.String()
 	opts.Cluster.WarningHandler = rest.NoWarnings{}
 
-	p = &proxy{Options: opts, registry: admin.NewRegistry()}
+	p = &proxy{Options: opts, registry: httpserver.NewRegistry()}
 	p.metrics = metrics.New(p.registry)
 	p.denied.Store(new(sets.New(cfg.DeniedNodes...)))
 	if p.replica, err = os.Hostname(); err != nil {
@@ -138,7 +143,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if p.clientCA, err = certs.LoadPool(cfg.TLS.ClientCAFile, p.Log); err != nil {
 		return nil, fmt.Errorf("tls.clientCAFile: %w", err)
 	}
-	client, err := fastdecode.NewClient(p.Cluster)
+	client, err := cluster.NewClient(p.Cluster)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +154,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 		return nil, err
 	}
 	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Log: p.Log})
-	p.ledger = ledger.New(p.groupOf)
+	p.ledger = traffic.New(p.groupOf)
 	p.views = view.New(view.Options{
 		Cache: p.cache, Cluster: client, Access: p.access, Events: p.events, Ledger: p.ledger, Metrics: p.metrics,
 		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,

@@ -8,7 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"edgeproxy.io/edgeproxy/internal/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
 )
 
 // syncPatience is how long a chain may wait for its informers before that is reported.
@@ -81,15 +82,13 @@ func (p *proxy) install(ctx context.Context, cfg *config.Config) {
 	}
 }
 
-var errDenied = errors.New("this node is in the proxy's deniedNodes")
-
 func (p *proxy) isDenied(node string) bool { return p.denied.Load().Has(node) }
 
 func (p *proxy) deny(nodes []string) {
 	p.denied.Store(new(sets.New(nodes...)))
 	for _, node := range nodes {
 		if s := p.server.Session(node); s != nil {
-			s.Refuse(errDenied)
+			s.Refuse(nodeport.ErrDenied)
 		}
 	}
 }

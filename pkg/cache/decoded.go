@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"edgeproxy.io/edgeproxy/internal/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
 
 // decodedBudget bounds the decoded forms by the size of their JSON. On the heap

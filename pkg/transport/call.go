@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"slices"
 
-	"edgeproxy.io/edgeproxy/internal/delta"
+	"edgeproxy.io/edgeproxy/internal/wire/delta"
 )
 
 // Request is an HTTP request for the API server.

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"edgeproxy.io/edgeproxy/internal/canon"
-	"edgeproxy.io/edgeproxy/internal/delta"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/delta"
 )
 
 // Item is a node's copy of one object.

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"edgeproxy.io/edgeproxy/internal/delta"
+	"edgeproxy.io/edgeproxy/internal/wire/delta"
 )
 
 // ID stands for an object's namespace and name on the wire.

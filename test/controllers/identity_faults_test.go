@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/podidentity"
+	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 

@@ -18,9 +18,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"edgeproxy.io/edgeproxy/internal/config"
-	"edgeproxy.io/edgeproxy/internal/controller"
-	"edgeproxy.io/edgeproxy/internal/events"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller"
+	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/test/rig"
 )

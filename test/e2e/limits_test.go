@@ -13,7 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"edgeproxy.io/edgeproxy/internal/enrol"
+	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -114,7 +114,7 @@ func TestLimitsOnStrangers(t *testing.T) {
 		"too many bytes": wordy,
 		"silence":        open(""),
 		"half a header":  open(halfHeader),
-		"half a body":    open("POST " + enrol.Path + " HTTP/1.1\r\nHost: proxy\r\nAuthorization: Bearer abcdef.0123456789abcdef\r\nContent-Length: 100\r\n\r\n{"),
+		"half a body":    open("POST " + enrolment.Path + " HTTP/1.1\r\nHost: proxy\r\nAuthorization: Bearer abcdef.0123456789abcdef\r\nContent-Length: 100\r\n\r\n{"),
 	} {
 		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("%s: the connection stayed open", name)

@@ -23,7 +23,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"edgeproxy.io/edgeproxy/internal/enrol"
+	"edgeproxy.io/edgeproxy/internal/agent/identity"
+	"edgeproxy.io/edgeproxy/internal/proxy/enrol"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -67,15 +68,15 @@ func (f *fixture) serve(t *testing.T, access *rig.Clients) string {
 
 // node is the agent's side. Change its options before start.
 type node struct {
-	enrol.IdentityOptions
-	identity *enrol.Identity
+	identity.Options
+	identity *identity.Identity
 	logFile  string
 	stop     func()
 }
 
 func (f *fixture) newNode(t *testing.T, name, token string) *node {
 	dir := t.TempDir()
-	n := &node{logFile: filepath.Join(dir, "log"), IdentityOptions: enrol.IdentityOptions{
+	n := &node{logFile: filepath.Join(dir, "log"), Options: identity.Options{
 		Servers:   []string{f.serve(t, f.proxy)},
 		Roots:     f.CA.Pool,
 		CertFile:  filepath.Join(dir, "pki", "node.crt"),
@@ -109,7 +110,7 @@ func (n *node) install(t *testing.T, ca *rig.CA, left time.Duration) *tls.Certif
 func (n *node) start(t *testing.T) {
 	log := rig.Must(os.Create(n.logFile))(t)
 	n.Log = slog.New(slog.NewTextHandler(log, nil))
-	n.identity = rig.Must(enrol.NewIdentity(n.IdentityOptions))(t)
+	n.identity = rig.Must(identity.New(n.Options))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error, 1)
 	go func() { done <- n.identity.Run(ctx) }()

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -65,10 +65,10 @@ func TestExplain(t *testing.T) {
 	agent := p.b.NewAgent(t, rig.AgentOptions{Node: "edge-1", Servers: []string{link.Addr}})
 	const command = "explain --node edge-1 -n shop "
 	text := func(object string) string { return run(t, p.a, command+object).stdout }
-	await := func(object string, state fleet.State, words string) (e fleet.Explanation) {
+	await := func(object string, state adminapi.State, words string) (e adminapi.Explanation) {
 		t.Helper()
 		rig.Eventually(t, func() error {
-			e = decode[fleet.Explanation](t, run(t, p.a, command+object+" -o json"))
+			e = decode[adminapi.Explanation](t, run(t, p.a, command+object+" -o json"))
 			if e.Delivery.State != state || !strings.Contains(e.Delivery.Message, words) {
 				return fmt.Errorf("%s: want %s and %q, got %+v", object, state, words, e)
 			}
@@ -83,11 +83,11 @@ func TestExplain(t *testing.T) {
 		"endpointslices.v1.discovery.k8s.io/web-1": "endpointslices.discovery.k8s.io", "endpointslice.discovery/web-1": "endpointslices.discovery.k8s.io",
 		"wg/w": "widgets.example.com", "widgets.example.com w": "widgets.example.com", "clusterrole/system:node": "clusterroles.rbac.authorization.k8s.io",
 	} {
-		if e := decode[fleet.Explanation](t, run(t, p.a, command+spelling+" -o json")); e.Resource != want {
+		if e := decode[adminapi.Explanation](t, run(t, p.a, command+spelling+" -o json")); e.Resource != want {
 			t.Errorf("%s is taken for %s", spelling, e.Resource)
 		}
 	}
-	await("wg/w", fleet.StateUnsubscribed, "no subscription")
+	await("wg/w", adminapi.StateUnsubscribed, "no subscription")
 
 	t.Log("a Secret's data stays out, and explaining leaves no trace")
 	counters := func() (values []float64) {
@@ -113,15 +113,15 @@ func TestExplain(t *testing.T) {
 	t.Log("what the node has")
 	rig.Check(t, agent.AwaitAddresses(ctx, "shop", "web", "10.0.0.1"))
 	rig.Must(agent.Client.CoreV1().Services("shop").List(ctx, metav1.ListOptions{}))(t)
-	if e := await("endpointslices/web-1", fleet.StateCurrent, "latest version"); e.Result != fleet.ResultChanged {
+	if e := await("endpointslices/web-1", adminapi.StateCurrent, "latest version"); e.Result != adminapi.ResultChanged {
 		t.Errorf("got %+v", e)
 	}
 	contains(t, text("endpointslices/web-1"), "1. topology: changed", `label `+rig.GroupLabel+` is "north"`, "-  - 10.0.0.2", "Delivery:  current")
-	await("endpointslices/billing-1", fleet.StateUnselected, "selectors")
-	await("svc/web", fleet.StateCurrent, "")
+	await("endpointslices/billing-1", adminapi.StateUnselected, "selectors")
+	await("svc/web", adminapi.StateCurrent, "")
 	contains(t, text("svc/web"), "cloud-only: kept", "labs: skipped", "this node matches tier=lab: false", "Result:    unchanged")
-	await("svc/billing", fleet.StateHidden, "no copy")
-	await("svc/broken", fleet.StateHeld, "no copy")
+	await("svc/billing", adminapi.StateHidden, "no copy")
+	await("svc/broken", adminapi.StateHeld, "no copy")
 	contains(t, text("svc/broken"), "fragile: failed, and holds the object", "no such key: missing")
 
 	// The subscription's Event about the Service was queued after any about the Secret would have been.
@@ -136,14 +136,14 @@ func TestExplain(t *testing.T) {
 	t.Log("a stalled link, and none")
 	link.Stall()
 	rig.Check(t, p.ApplyObjects(ctx, rig.EndpointSlice("shop", "web-1", "web", rig.Endpoint("10.0.0.3", "edge-1"))))
-	await("endpointslices/web-1", fleet.StateBehind, "")
+	await("endpointslices/web-1", adminapi.StateBehind, "")
 	link.Restore()
-	await("endpointslices/web-1", fleet.StateCurrent, "")
+	await("endpointslices/web-1", adminapi.StateCurrent, "")
 	if diff := cmp.Diff([]string{"10.0.0.3"}, rig.Must(agent.ServiceAddresses(ctx, "shop", "web"))(t)); diff != "" {
 		t.Errorf("the node was said to be current:\n%s", diff)
 	}
 	agent.Kill()
-	if e := await("svc/billing", fleet.StateOffline, "last saw it"); e.Result != fleet.ResultHidden {
+	if e := await("svc/billing", adminapi.StateOffline, "last saw it"); e.Result != adminapi.ResultHidden {
 		t.Errorf("got %+v", e)
 	}
 	contains(t, run(t, p.a, "explain --node stranger svc/kubernetes").stdout, "no such Node", "no replica remembers it")

@@ -11,14 +11,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
 func TestNodes(t *testing.T) {
 	ctx, p := t.Context(), newPair(t, "")
-	list := func(proxy *rig.Proxy) fleet.NodeList {
-		return decode[fleet.NodeList](t, run(t, proxy, "nodes -o json"))
+	list := func(proxy *rig.Proxy) adminapi.NodeList {
+		return decode[adminapi.NodeList](t, run(t, proxy, "nodes -o json"))
 	}
 	if o := run(t, p.a, "nodes"); o != (output{stderr: "No nodes found.\n"}) {
 		t.Errorf("an empty fleet gives %+v", o)
@@ -113,7 +113,7 @@ func testRefusals(t *testing.T, p pair) {
 	}
 
 	for path, host := range map[string]string{"v1/nodes": "page.example", "v1/explain": "page.example", "peer/v1/nodes": "localhost"} {
-		request := rig.Must(http.NewRequestWithContext(ctx, http.MethodGet, p.a.AdminURL()+fleet.Prefix+path, nil))(t)
+		request := rig.Must(http.NewRequestWithContext(ctx, http.MethodGet, p.a.AdminURL()+adminapi.Prefix+path, nil))(t)
 		request.Host = host
 		response, err := http.DefaultClient.Do(request)
 		rig.Check(t, err)

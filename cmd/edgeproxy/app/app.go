@@ -17,7 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"edgeproxy.io/edgeproxy/internal/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/version"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/builtin"

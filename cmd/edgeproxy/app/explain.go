@@ -6,12 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/cli/fleet"
+	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
 func newExplainCommand() *cobra.Command {
 	var admin adminFlags
-	var q fleet.Question
+	var q adminapi.Question
 	var output string
 	cmd := &cobra.Command{
 		Use:   "explain --node NAME (RESOURCE/NAME | RESOURCE NAME) [-n NAMESPACE] [--admin URL] [-o json]",
@@ -48,7 +49,7 @@ never shown.`,
 			if output == "json" {
 				return writeJSON(cmd.OutOrStdout(), explanation)
 			}
-			return explanation.WriteText(cmd.OutOrStdout())
+			return fleet.WriteText(cmd.OutOrStdout(), explanation)
 		},
 	}
 	admin.register(cmd)

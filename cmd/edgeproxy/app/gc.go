@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"edgeproxy.io/edgeproxy/internal/config"
-	"edgeproxy.io/edgeproxy/internal/controller/gc"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/gc"
 )
 
 func newGCCommand(env *environment) *cobra.Command {

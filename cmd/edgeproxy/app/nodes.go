@@ -9,8 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"edgeproxy.io/edgeproxy/internal/fleet"
+	"edgeproxy.io/edgeproxy/internal/cli/fleet"
 	"edgeproxy.io/edgeproxy/internal/textfile"
+	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
 func newNodesCommand() *cobra.Command {
@@ -95,7 +96,7 @@ func (f *adminFlags) client(cmd *cobra.Command) (*fleet.Client, error) {
 	return client, err
 }
 
-func warnOfSilence(cmd *cobra.Command, unanswered []fleet.Silence) {
+func warnOfSilence(cmd *cobra.Command, unanswered []adminapi.Silence) {
 	for _, silence := range unanswered {
 		cmd.PrintErrln("warning:", silence)
 	}

@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/yaml"
 
-	"edgeproxy.io/edgeproxy/internal/manifest"
-	"edgeproxy.io/edgeproxy/internal/render"
-	"edgeproxy.io/edgeproxy/internal/resourcename"
+	"edgeproxy.io/edgeproxy/internal/cli/manifest"
+	"edgeproxy.io/edgeproxy/internal/cli/render"
+	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
-	"edgeproxy.io/edgeproxy/internal/resourcename"
+	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 

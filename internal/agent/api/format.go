@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
-	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
-	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 

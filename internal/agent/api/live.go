@@ -13,10 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
-	"edgeproxy.io/edgeproxy/internal/apirequest"
-	"edgeproxy.io/edgeproxy/internal/canon"
 	"edgeproxy.io/edgeproxy/internal/cow"
-	"edgeproxy.io/edgeproxy/internal/watchonly"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
+	"edgeproxy.io/edgeproxy/internal/wire/watchonly"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -66,7 +66,7 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	kind := kindOf(response.Body)
 	if q.info.Verb != "list" && q.info.Verb != "deletecollection" || kind.Kind == "Status" {
 		if kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind) {
-			response.Body = q.localise(response.Body, apirequest.Views(response.Header, 1)[0])
+			response.Body = q.localise(response.Body, viewhash.Get(response.Header, 1)[0])
 		}
 		return q.writeObject(ctx, response.Code, response.Body)
 	}
@@ -77,7 +77,7 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	}
 	items := gjson.GetBytes(response.Body, "items").Array()
 	objects := make([][]byte, len(items))
-	for i, view := range apirequest.Views(response.Header, len(items)) {
+	for i, view := range viewhash.Get(response.Header, len(items)) {
 		object := []byte(items[i].Raw)
 		// The items of built-in lists carry no kind, which those in a table need.
 		if q.format.as.Kind == kindTable && !items[i].Get("kind").Exists() {

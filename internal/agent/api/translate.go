@@ -8,8 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"edgeproxy.io/edgeproxy/internal/apirequest"
 	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -67,7 +68,7 @@ func (q *request) translateVersion(write *transport.Request, text string) (versi
 	if err != nil || local == 0 {
 		return text, false
 	}
-	apirequest.SetViews(write.Header, q.Store.ShownView(q.info.GVR(), q.info.Key(), local))
+	viewhash.Set(write.Header, q.Store.ShownView(q.info.GVR(), q.info.Key(), local))
 	cluster := q.Store.ClusterVersion(q.info.GR(), q.info.Key(), local)
 	return formatVersion(cluster), cluster != local
 }

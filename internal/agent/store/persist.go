@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
-	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -98,7 +98,7 @@ type readHead struct {
 }
 
 func readOp(key readKey, response transport.Response) disk.Op {
-	head := jsonKey(readHead{response.Header.Get("Content-Type"), response.Header.Get("Etag"), response.Header.Get(apirequest.ViewHeader)})
+	head := jsonKey(readHead{response.Header.Get("Content-Type"), response.Header.Get("Etag"), response.Header.Get(viewhash.Header)})
 	return disk.Put(readsBucket, key.String(), append([]byte(head+"\n"), response.Body...))
 }
 
@@ -197,7 +197,7 @@ func (s *Store) loadRead(name string, value []byte) error {
 	if head.ETag != "" {
 		response.Header.Set("Etag", head.ETag)
 	}
-	apirequest.SetViews(response.Header, head.View)
+	viewhash.Set(response.Header, head.View)
 	s.reads[key], s.readBytes = &read{response: response}, s.readBytes+len(response.Body)
 	return nil
 }

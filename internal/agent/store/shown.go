@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
-	"edgeproxy.io/edgeproxy/internal/apirequest"
-	"edgeproxy.io/edgeproxy/internal/watchonly"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
+	"edgeproxy.io/edgeproxy/internal/wire/watchonly"
 )
 
 const (
@@ -89,7 +89,7 @@ func (s *Store) ShownView(resource schema.GroupVersionResource, key types.Namesp
 		return last.View
 	}
 	if listed := s.listedCopy(resource, key, local); listed != nil {
-		return apirequest.ViewOf(listed)
+		return viewhash.Of(listed)
 	}
 	return ""
 }
@@ -116,5 +116,5 @@ func (s *Store) shownOf(resource schema.GroupVersionResource, key types.Namespac
 // same version of an object.
 func (c *Collection) shownOtherwise(item *Item) bool {
 	last := c.store.shownOf(c.key.Query.Resource, item.Key)
-	return last.View != "" && last.Cluster == clusterVersion(item.JSON) && last.View != apirequest.ViewOf(item.JSON)
+	return last.View != "" && last.Cluster == clusterVersion(item.JSON) && last.View != viewhash.Of(item.JSON)
 }

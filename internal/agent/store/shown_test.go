@@ -5,14 +5,14 @@ import (
 	"testing"
 	"time"
 
-	"edgeproxy.io/edgeproxy/internal/apirequest"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
 // show plays a live response with a filtered copy.
 func (b *bench) show(i transport.Item, want uint64) {
 	b.t.Helper()
-	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, apirequest.ViewOf(i.JSON)); got != want {
+	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, viewhash.Of(i.JSON)); got != want {
 		b.t.Errorf("%s is shown under version %d, want %d", i.JSON, got, want)
 	}
 }
@@ -30,7 +30,7 @@ func TestLiveCopiesOutlastRestartsAndExpire(t *testing.T) {
 	b := newBench(t)
 	b.show(first, 10)
 	b = b.restart()
-	b.expectWrite("a", 10, 10, apirequest.ViewOf(first.JSON))
+	b.expectWrite("a", 10, 10, viewhash.Of(first.JSON))
 	b.show(first, 10)
 	b.show(second, 11)
 
@@ -39,7 +39,7 @@ func TestLiveCopiesOutlastRestartsAndExpire(t *testing.T) {
 	b.versions[things.Resource.GroupResource()].aliases[key("a")].made = time.Time{}
 	b.sweep(shownLinger)
 	b.expectWrite("a", 10, StaleVersion, "")
-	b.expectWrite("a", 11, 10, apirequest.ViewOf(second.JSON))
+	b.expectWrite("a", 11, 10, viewhash.Of(second.JSON))
 	b.show(first, 12)
 
 	b.sweep(shownLinger + time.Second)
@@ -63,7 +63,7 @@ func TestOneChangeOfViewRaisesOnce(t *testing.T) {
 	b.show(item("a", "zzz", 30), 30)
 	change(c, item("a", "wider", 30))
 	b.expectList(c, 0, "31: a@31")
-	b.expectWrite("a", 31, 30, apirequest.ViewOf(item("a", "wider", 30).JSON))
+	b.expectWrite("a", 31, 30, viewhash.Of(item("a", "wider", 30).JSON))
 	if got := b.ClusterVersion(things.Resource.GroupResource(), key("a"), 30); got != StaleVersion {
 		t.Errorf("the filtered copy translates to %d", got)
 	}
@@ -76,7 +76,7 @@ func TestHarmlessCopiesDoNotDisplaceFilteredOnes(t *testing.T) {
 	for i := range 2 * maxShown {
 		b.Show(things.Resource, key(strconv.Itoa(i)), 5, nil, "")
 	}
-	b.expectWrite("a", 10, 10, apirequest.ViewOf(filtered.JSON))
+	b.expectWrite("a", 10, 10, viewhash.Of(filtered.JSON))
 	b.show(item("b", "x", 11), 11)
 	if n := len(b.versions[things.Resource.GroupResource()].shown); n != maxShown {
 		t.Errorf("%d copies are remembered", n)

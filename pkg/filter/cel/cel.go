@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/disruption"
-	"edgeproxy.io/edgeproxy/internal/resourcename"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
+	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -124,7 +124,7 @@ func (r *rule) patched(obj *unstructured.Unstructured, in input) (*unstructured.
 	if patched == nil || r.disruptive {
 		return patched, err
 	}
-	if changes := disruption.Between(obj, patched); len(changes) > 0 {
+	if changes := kubepod.Disruptions(obj, patched); len(changes) > 0 {
 		return nil, fmt.Errorf("it %s; set `disruptive: true` if you mean that", strings.Join(changes, ", and "))
 	}
 	return patched, nil

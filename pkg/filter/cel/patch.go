@@ -17,7 +17,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"edgeproxy.io/edgeproxy/internal/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
 
 // maxPatchBytes is the API server's own limit on a request.

@@ -8,7 +8,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
-	"edgeproxy.io/edgeproxy/internal/podview"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter/identity"
 )
 
@@ -96,7 +96,7 @@ func TestWhichPods(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			out := newRig(t, tt.options).Watch("n1", filtertest.Object(t, pod(tt.metadata, `containers: [{name: app}, {name: logs}]`)))
-			app := podview.Containers(out.Object.Object)[0]
+			app := kubepod.Containers(out.Object.Object)[0]
 			got := cow.String(app.Env("AZURE_CLIENT_ID"), "value") + "/" + cow.String(app.Env("AZURE_TENANT_ID"), "value")
 			if got != tt.want || out.Unchanged != (tt.want == "/") || filtertest.Reasons(out) != tt.warning {
 				t.Errorf("got %q (unchanged: %t) and warnings %v, want %q and %q", got, out.Unchanged, out.Warnings, tt.want, tt.warning)

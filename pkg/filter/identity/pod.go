@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"edgeproxy.io/edgeproxy/internal/cow"
-	"edgeproxy.io/edgeproxy/internal/podidentity"
-	"edgeproxy.io/edgeproxy/internal/podview"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
+	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -54,7 +54,7 @@ func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.
 			if c == nil {
 				continue
 			}
-			if tenant == "" && f.TenantIDEnv != "" && podview.Named(cow.List(c, "env"), f.TenantIDEnv) == nil {
+			if tenant == "" && f.TenantIDEnv != "" && kubepod.Named(cow.List(c, "env"), f.TenantIDEnv) == nil {
 				r.Warn("IdentityWithoutTenant", fmt.Sprintf("%s is not set, because AzureIdentity %s/%s has no spec.tenantID; set that, or the filter's option tenantID",
 					f.TenantIDEnv, first.GetNamespace(), first.GetName()))
 			}
@@ -78,7 +78,7 @@ func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.
 
 func missingEnv(container map[string]any, variables []variable) (env []any) {
 	for _, v := range variables {
-		if podview.Named(cow.List(container, "env"), v.name) == nil {
+		if kubepod.Named(cow.List(container, "env"), v.name) == nil {
 			env = append(env, map[string]any{"name": v.name, "value": v.value})
 		}
 	}
@@ -97,7 +97,7 @@ func missingMount(container map[string]any, volume, mountPath string) []any {
 
 func freeVolumeName(spec map[string]any) string {
 	name := volumeName
-	for n := 2; podview.Named(cow.List(spec, "volumes"), name) != nil; n++ {
+	for n := 2; kubepod.Named(cow.List(spec, "volumes"), name) != nil; n++ {
 		name = fmt.Sprintf("%s-%d", volumeName, n)
 	}
 	return name

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/internal/cow"
-	"edgeproxy.io/edgeproxy/internal/podview"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -41,8 +41,8 @@ func (launchPriority) Spec() filter.Spec {
 }
 
 func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
-	containers := podview.Containers(pod.Object)
-	managedByKruise := slices.ContainsFunc(containers, func(c podview.Container) bool { return c.Env(barrierEnv) != nil })
+	containers := kubepod.Containers(pod.Object)
+	managedByKruise := slices.ContainsFunc(containers, func(c kubepod.Container) bool { return c.Env(barrierEnv) != nil })
 	if len(containers) < 2 || managedByKruise {
 		return filter.Keep(), nil
 	}
@@ -70,11 +70,11 @@ func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (f
 	if len(held) == 0 {
 		return filter.Keep(), nil
 	}
-	return filter.Replace(cow.Object(podview.WithSpecs(pod.Object, held))), nil
+	return filter.Replace(cow.Object(kubepod.WithSpecs(pod.Object, held))), nil
 }
 
 // prioritiesOf returns each container's priority, or warns and reports false.
-func prioritiesOf(pod *unstructured.Unstructured, containers []podview.Container, r *filter.Reader) ([]*big.Int, bool) {
+func prioritiesOf(pod *unstructured.Unstructured, containers []kubepod.Container, r *filter.Reader) ([]*big.Int, bool) {
 	order := cow.String(pod.Object, "metadata", "annotations", orderAnnotation)
 	if order != "" && order != ordered {
 		r.Warn("UnknownLaunchOrder", fmt.Sprintf("the annotation %s is ignored, because its value is %q; use %s", orderAnnotation, order, ordered))

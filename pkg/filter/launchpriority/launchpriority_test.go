@@ -9,7 +9,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
-	"edgeproxy.io/edgeproxy/internal/podview"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter/launchpriority"
 )
 
@@ -51,7 +51,7 @@ func status(name, fields string) string { return "{name: " + name + ", " + field
 // waits gives "b<a" for a container b that waits for a.
 func waits(pod *unstructured.Unstructured) string {
 	var found []string
-	for _, c := range podview.Containers(pod.Object) {
+	for _, c := range kubepod.Containers(pod.Object) {
 		if path := cow.String(c.Env("KRUISE_CONTAINER_BARRIER"), "valueFrom", "fieldRef", "fieldPath"); path != "" {
 			found = append(found, c.Name+"<"+strings.TrimPrefix(path, "waiting for container "))
 		}

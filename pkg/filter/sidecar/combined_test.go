@@ -8,7 +8,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
-	"edgeproxy.io/edgeproxy/internal/podview"
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter/launchpriority"
 	"edgeproxy.io/edgeproxy/pkg/filter/sidecar"
 )
@@ -35,7 +35,7 @@ func TestLifeOfAnOrderedJob(t *testing.T) {
 		for _, rig := range bothOrders(t) {
 			out := rig.Watch("ordinary", filtertest.Object(t, pod{ordered, "Never", step.phase, logs + work + mesh, step.statuses}.manifest()))
 			got := []string{cow.String(out.Object.Object, "status", "phase")}
-			for _, c := range podview.Containers(out.Object.Object) {
+			for _, c := range kubepod.Containers(out.Object.Object) {
 				if c.Env("KRUISE_CONTAINER_BARRIER") != nil {
 					got = append(got, c.Name)
 				}
@@ -61,7 +61,7 @@ func TestGarbageNeverFailsOrHidesAPod(t *testing.T) {
 				t.Error("the pod was hidden")
 				continue
 			}
-			held, containers := 0, podview.Containers(out.Object)
+			held, containers := 0, kubepod.Containers(out.Object)
 			for _, c := range containers {
 				if c.Env("KRUISE_CONTAINER_BARRIER") != nil {
 					held++

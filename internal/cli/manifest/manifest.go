@@ -1,0 +1,144 @@
+// Package manifest reads Kubernetes objects from files, and works out their
+// resources without a cluster.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
+	"edgeproxy.io/edgeproxy/internal/textfile"
+)
+
+const maxFileSize = 1 << 30
+
+// Object is an object with its resource.
+type Object struct {
+	*unstructured.Unstructured
+	Resource schema.GroupVersionResource
+	// Source is FILE:LINE of the document that held it, if it came from a file.
+	Source string
+}
+
+// String names the object, as in "Service default/web".
+func (o Object) String() string {
+	if o.GetNamespace() == "" {
+		return o.GetKind() + " " + o.GetName()
+	}
+	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
+}
+
+// Options say how to read.
+type Options struct {
+	// Stdin is read for the path "-".
+	Stdin io.Reader
+	// Recursive includes the folders within a folder.
+	Recursive bool
+	// Warn hears of what was skipped or looks wrong.
+	Warn func(message string)
+}
+
+// Read returns the objects in files, folders and standard input, in order. Of
+// two with one name the later counts, as with kubectl apply.
+func Read(paths []string, options Options) ([]Object, error) {
+	r := &reader{Options: options, builtins: resourcename.Builtins()}
+	for _, path := range paths {
+		if err := r.path(path); err != nil {
+			return nil, err
+		}
+	}
+	if len(r.objects) == 0 {
+		return nil, fmt.Errorf("found no Kubernetes objects in %s", strings.Join(r.visited, ", "))
+	}
+	r.resolve()
+	return r.distinct(), nil
+}
+
+type reader struct {
+	Options
+	builtins []resourcename.Builtin
+	visited  []string
+	objects  []Object
+}
+
+func (r *reader) warnf(format string, args ...any) { r.Warn(fmt.Sprintf(format, args...)) }
+
+func (r *reader) path(path string) error {
+	if path == "-" {
+		const name = "standard input"
+		r.visited = append(r.visited, name)
+		data, err := textfile.ReadAll(r.Stdin, maxFileSize)
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		return r.content(name, data, false)
+	}
+	r.visited = append(r.visited, path)
+	if isFolder(path) {
+		return r.folder(path)
+	}
+	return r.file(path, false)
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+func (r *reader) folder(dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		switch {
+		case strings.HasPrefix(entry.Name(), "."):
+		case entry.IsDir() && r.Recursive:
+			err = r.folder(path)
+		case entry.IsDir():
+			r.warnf("%s: skipped this folder; -R includes it", path)
+		case isFolder(path):
+			r.warnf("%s: skipped this link to a folder; name it with -f", path)
+		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			err = r.file(path, true)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) file(path string, inFolder bool) error {
+	data, err := textfile.ReadRaw(path, maxFileSize)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return r.content(path, data, inFolder)
+}
+
+func (r *reader) content(name string, data []byte, inFolder bool) error {
+	documents, err := parse(data)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	for _, d := range documents {
+		source := fmt.Sprintf("%s:%d", name, d.line)
+		// A folder may also hold a chart's values, a kustomization or the config.
+		if err := r.add(source, d.value, nil); inFolder && errors.Is(err, errNotAnObject) {
+			r.warnf("%s: skipped, as it is not a Kubernetes object", source)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

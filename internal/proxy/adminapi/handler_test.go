@@ -1,0 +1,193 @@
+package adminapi
+
+import (
+	"context"
+	"crypto"
+	"crypto/ed25519"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
+	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
+)
+
+// tokens is a cluster in which the token "lister" may get the nodes alone.
+type tokens struct{}
+
+func (tokens) Check(_ context.Context, caller access.Caller, action access.Action) error {
+	switch {
+	case caller.Token == "", caller.Token == "lister" && action == access.Action{Verb: "get", Path: "/edgeproxy/v1/nodes"}:
+		return nil
+	case caller.Token == "lister":
+		return apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no rule allows it"))
+	case caller.Token == "unlucky":
+		return apierrors.NewServiceUnavailable("cannot review")
+	default:
+		return apierrors.NewUnauthorized("Unauthorized")
+	}
+}
+
+func tlsKey(seed string) crypto.PrivateKey {
+	return ed25519.NewKeyFromSeed([]byte(strings.Repeat(seed, ed25519.SeedSize)))
+}
+
+func replica(name, seed string, statements ...traffic.Statement) *handler {
+	h := newHandler(Options{
+		Replica: name, Access: tokens{}, Key: func() crypto.PrivateKey { return tlsKey(seed) },
+		Statements: func() ([]traffic.Statement, traffic.Totals) { return statements, traffic.Totals{} },
+		Explain: func(context.Context, wire.Question) (*wire.Explanation, error) {
+			return &wire.Explanation{ResourceVersion: name}, nil
+		},
+	})
+	h.patience = time.Minute
+	h.lookup = func(_ context.Context, host string) ([]string, error) {
+		if host == "gone.test" {
+			return nil, errors.New("no such host")
+		}
+		return []string{"127.0.0.1"}, nil
+	}
+	return h
+}
+
+func listen(t *testing.T, h http.Handler) string {
+	server := httptest.NewServer(h)
+	t.Cleanup(server.Close)
+	return server.Listener.Addr().String()
+}
+
+func call(h http.Handler, remote, host, uri string, headerPairs ...string) *httptest.ResponseRecorder {
+	r, w := httptest.NewRequest(http.MethodGet, uri, nil), httptest.NewRecorder()
+	r.RemoteAddr, r.Host = remote, host
+	for i := 0; i < len(headerPairs); i += 2 {
+		r.Header.Set(headerPairs[i], headerPairs[i+1])
+	}
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func decode[T any](t *testing.T, w *httptest.ResponseRecorder) (answer T) {
+	t.Helper()
+	if err := json.Unmarshal(w.Body.Bytes(), &answer); err != nil || w.Code != http.StatusOK {
+		t.Fatalf("%d %s: %v", w.Code, w.Body, err)
+	}
+	return answer
+}
+
+const (
+	here, elsewhere = "127.0.0.1:5", "192.0.2.7:5"
+	question        = "?node=n&resource=pods&name=p"
+)
+
+func TestWhoIsAnswered(t *testing.T) {
+	key, err := derivePeerKey(tlsKey("a"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	otherKey, _ := derivePeerKey(tlsKey("b"))
+	now := time.Now()
+	const auth = "Authorization"
+	for _, tt := range []struct {
+		name, remote, host, uri, header, value string
+		want                                   int
+	}{
+		{"loopback", here, "127.0.0.1:10444", wire.NodesPath, auth, "", 200},
+		{"localhost", here, "LocalHost", wire.ExplainPath + question, auth, "", 200},
+		{"IPv6 loopback", "[::1]:5", "[::1]:10444", wire.NodesPath, auth, "", 200},
+		{"a rebound name", here, "page.example:10444", wire.NodesPath, auth, "", 401},
+		{"a name that starts like loopback", here, "127.0.0.1.page.example", wire.ExplainPath + question, auth, "", 401},
+		{"a reverse proxy", here, "localhost", wire.NodesPath, "X-Forwarded-For", "192.0.2.7", 401},
+		{"another machine", elsewhere, "localhost", wire.NodesPath, auth, "", 401},
+		{"another machine, explain", elsewhere, "localhost", wire.ExplainPath + question, auth, "", 401},
+		{"a token", elsewhere, "proxy.example", wire.NodesPath, auth, "bearer lister", 200},
+		{"a token for another path", elsewhere, "proxy.example", wire.ExplainPath + question, auth, "Bearer lister", 403},
+		{"an unknown token", elsewhere, "proxy.example", wire.NodesPath, auth, "Bearer x", 401},
+		{"an empty token", elsewhere, "proxy.example", wire.NodesPath, auth, "Bearer  ", 401},
+		{"another scheme", elsewhere, "proxy.example", wire.NodesPath, auth, "Basic lister", 401},
+		{"a failed review", elsewhere, "proxy.example", wire.NodesPath, auth, "Bearer unlucky", 503},
+		{"a bad question", here, "localhost", wire.ExplainPath + "?node=n&resource=pods&name=a/b", auth, "", 400},
+
+		{"a peer", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now), 200},
+		{"a peer with another key", elsewhere, "x", wire.PeerNodesPath, auth, otherKey.signRequest(wire.PeerNodesPath, now), 401},
+		{"an old signature", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now.Add(-time.Minute)), 401},
+		{"a signature from the future", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now.Add(time.Hour)), 401},
+		{"a signature for another query", elsewhere, "x", wire.PeerExplainPath + question + "2", auth, key.signRequest(wire.PeerExplainPath+question, now), 401},
+		{"a peer on a user's path", elsewhere, "x", wire.NodesPath, auth, key.signRequest(wire.NodesPath, now), 401},
+		{"a user on a peer's path", here, "localhost", wire.PeerNodesPath, auth, "Bearer lister", 401},
+		{"loopback on a peer's path", here, "localhost", wire.PeerExplainPath + question, auth, "", 401},
+	} {
+		if w := call(replica("r", "a"), tt.remote, tt.host, tt.uri, tt.header, tt.value); w.Code != tt.want {
+			t.Errorf("%s: got %d %s, want %d", tt.name, w.Code, w.Body, tt.want)
+		}
+	}
+}
+
+func seen(node string, connected bool, since, bytes int64) traffic.Statement {
+	return traffic.Statement{
+		Node: node, Connected: connected, Since: time.Unix(since, 0), Totals: traffic.Totals{SentBytes: bytes}, ResourceBytes: map[string]int64{"pods": bytes},
+	}
+}
+
+func TestReplicasAreMergedOnceEach(t *testing.T) {
+	a := replica("a", "k", seen("moved", false, 9, 1), seen("left", false, 5, 1), seen("n", true, 1, 1))
+	b := replica("b", "k", seen("moved", true, 3, 10), seen("left", false, 4, 10), seen("n", true, 2, 10))
+	a.Peers = []string{listen(t, a), listen(t, b), listen(t, b)}
+	node := func(name, replica string, connected bool, since int64) wire.Node {
+		return wire.Node{
+			Name: name, Replica: replica, Connected: connected, Since: time.Unix(since, 0),
+			Totals: traffic.Totals{SentBytes: 11}, ResourceBytes: map[string]int64{"pods": 11},
+		}
+	}
+	want := wire.NodeList{Replicas: []string{"a", "b"}, Items: []wire.Node{node("left", "a", false, 5), node("moved", "b", true, 3), node("n", "b", true, 2)}}
+	if diff := cmp.Diff(want, decode[wire.NodeList](t, call(a, here, "localhost", wire.NodesPath))); diff != "" {
+		t.Error(diff)
+	}
+	if e := decode[wire.Explanation](t, call(a, here, "localhost", wire.ExplainPath+question)); e.Replica != "b" || e.ResourceVersion != "b" {
+		t.Errorf("the node's replica did not explain: %+v", e)
+	}
+}
+
+func TestEveryAddressOfANameIsAsked(t *testing.T) {
+	a := replica("a", "k")
+	a.Peers = []string{"replicas.test:1"}
+	a.lookup = func(context.Context, string) ([]string, error) { return []string{"192.0.2.1", "2001:db8::1"}, nil }
+	servers := map[string]string{"192.0.2.1:1": listen(t, replica("b", "k")), "[2001:db8::1]:1": listen(t, replica("c", "k"))}
+	a.client.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, servers[address])
+	}}
+	if diff := cmp.Diff([]string{"a", "b", "c"}, decode[wire.NodeList](t, call(a, here, "localhost", wire.NodesPath)).Replicas); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestSilentPeersAreNamedAndGetNoToken(t *testing.T) {
+	stranger := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if sent := strings.Join(r.Header["Authorization"], ""); !strings.HasPrefix(sent, peerScheme) || strings.Contains(sent+r.RequestURI, "lister") {
+			t.Errorf("a peer was sent %q", sent)
+		}
+		_, _ = w.Write([]byte(`{"instance": "x", "replica": "x", "nodes": [{"name": "invented"}]}`))
+	}))
+	stuck := listen(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	for peer, want := range map[string]string{
+		stranger: "did not sign", stuck: "timed out", "gone.test:1": "no such host", listen(t, replica("b", "j")): "the same tls.keyFile",
+	} {
+		a := replica("a", "k", seen("n", true, 1, 1))
+		if a.Peers = []string{peer}; peer == stuck {
+			a.patience = 10 * time.Millisecond
+		}
+		list := decode[wire.NodeList](t, call(a, elsewhere, "x", wire.NodesPath, "Authorization", "Bearer lister"))
+		if len(list.Items) != 1 || len(list.Unanswered) != 1 || list.Unanswered[0].Peer != peer || !strings.Contains(list.Unanswered[0].Error, want) {
+			t.Errorf("want %q, got %+v", want, list)
+		}
+	}
+}

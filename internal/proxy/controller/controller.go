@@ -1,0 +1,132 @@
+// Package controller runs the garbage collector and identity sync in whichever
+// replica leads.
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/election"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/gc"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/identitysync"
+	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/pkg/cache"
+)
+
+const (
+	podNamespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+
+	requestsPerSecond = 50
+	requestTimeout    = 30 * time.Second
+)
+
+// Options are what the controllers need. Every field is required.
+type Options struct {
+	Config  config.Controllers
+	Cluster *rest.Config
+	Cache   *cache.Cache
+	Events  *events.Recorder
+	Metrics prometheus.Registerer
+	Replica string // shown in the Lease; need not be unique
+	Log     *slog.Logger
+}
+
+// Run stands for leader and, while it leads, runs the enabled controllers. It
+// returns nil when ctx has ended and the Lease is released. With no controller
+// enabled it only registers the metrics, and never calls the cluster.
+func Run(ctx context.Context, o Options) error {
+	leader := promauto.With(o.Metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "edgeproxy_controller_leader", Help: "1 in the replica that runs the controllers.",
+	})
+	controllers, err := enabled(o)
+	if err != nil {
+		return err
+	}
+	promauto.With(o.Metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "edgeproxy_controllers_enabled", Help: "Controllers that this replica's config turns on.",
+	}).Set(float64(len(controllers)))
+	if len(controllers) == 0 {
+		<-ctx.Done()
+		return nil
+	}
+	candidate, err := newCandidate(o)
+	if err != nil {
+		return err
+	}
+	candidate.Run(ctx, func(term context.Context) {
+		leader.Set(1)
+		defer leader.Set(0)
+		var running sync.WaitGroup
+		for _, run := range controllers {
+			running.Go(func() { run(term) })
+		}
+		running.Wait()
+	})
+	return nil
+}
+
+func enabled(o Options) (controllers []func(context.Context), _ error) {
+	gcMetrics, identityMetrics := gc.NewMetrics(o.Metrics), identitysync.NewMetrics(o.Metrics)
+	if c := o.Config.GarbageCollector; c.Enabled {
+		surveyor, err := gc.NewSurveyor(o.Cluster, c.MinimumAge.Duration, c.Referrers, o.Log.With("controller", "garbageCollector"))
+		if err != nil {
+			return nil, fmt.Errorf("starting the garbage collector: %w", err)
+		}
+		collector := &gc.Collector{Surveyor: surveyor, Period: c.Period.Duration, DryRun: c.DryRun, Metrics: gcMetrics}
+		controllers = append(controllers, collector.Run)
+	}
+	if c := o.Config.IdentitySync; c.Enabled {
+		client, err := dynamic.NewForConfig(withOwnLimits(o.Cluster))
+		if err != nil {
+			return nil, fmt.Errorf("starting identity sync: %w", err)
+		}
+		syncer := &identitysync.Controller{
+			Cache: o.Cache, Client: client, Events: o.Events, CrossNamespace: c.CrossNamespace,
+			Metrics: identityMetrics, Log: o.Log.With("controller", "identitySync"),
+		}
+		controllers = append(controllers, syncer.Run)
+	}
+	return controllers, nil
+}
+
+func newCandidate(o Options) (*election.Candidate, error) {
+	client, err := coordinationv1client.NewForConfig(withOwnLimits(o.Cluster))
+	if err != nil {
+		return nil, fmt.Errorf("making the client for the Lease: %w", err)
+	}
+	c := o.Config.LeaderElection
+	if c.Namespace == "" {
+		c.Namespace = metav1.NamespaceSystem
+		if own, err := os.ReadFile(podNamespaceFile); err == nil {
+			c.Namespace = strings.TrimSpace(string(own))
+		}
+	}
+	return &election.Candidate{
+		Leases: client.Leases(c.Namespace), Name: c.Name, Duration: c.LeaseDuration.Duration,
+		// Two processes on one host must not take each other's Lease for their own.
+		Identity: o.Replica + "_" + rand.Text(),
+		Log:      o.Log.With("lease", c.Namespace+"/"+c.Name),
+	}, nil
+}
+
+// withOwnLimits keeps a busy controller from delaying the Lease or nodes' requests.
+func withOwnLimits(cluster *rest.Config) *rest.Config {
+	cluster = rest.CopyConfig(cluster)
+	cluster.QPS, cluster.Burst, cluster.RateLimiter = requestsPerSecond, 2*requestsPerSecond, nil
+	cluster.Timeout = requestTimeout
+	return cluster
+}

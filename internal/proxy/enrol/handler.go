@@ -1,0 +1,180 @@
+// Package enrol is the proxy's side of enrolment: it turns a node's certificate
+// request into a CertificateSigningRequest, made as the caller.
+package enrol
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
+)
+
+const csrBlock = "CERTIFICATE REQUEST"
+
+// HandlerOptions configures the proxy's side of enrolment.
+type HandlerOptions struct {
+	// Cluster is the proxy's own access, used only to impersonate nodes.
+	Cluster *rest.Config
+	// Denied reports whether a node is locked out.
+	Denied func(node string) bool
+	Log    *slog.Logger
+}
+
+type handler struct {
+	cluster *cluster
+	denied  func(node string) bool
+	limits  *limits
+	log     *slog.Logger
+}
+
+// NewHandler returns the handler for enrolment.Path. A client certificate counts only if
+// the TLS server verified it, as under tls.VerifyClientCertIfGiven.
+func NewHandler(o HandlerOptions) (http.Handler, error) {
+	cluster, err := newCluster(o.Cluster)
+	if err != nil {
+		return nil, fmt.Errorf("set up enrolment: %w", err)
+	}
+	limits, err := newLimits()
+	if err != nil {
+		return nil, fmt.Errorf("set up enrolment: %w", err)
+	}
+	return &handler{cluster: cluster, denied: o.Denied, limits: limits, log: o.Log}, nil
+}
+
+// refusal is an error that the caller may see. All others stay in the log,
+// since they can tell a stranger about the cluster's network.
+type refusal struct {
+	code    int
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func refuse(code int, format string, args ...any) error {
+	return &refusal{code: code, message: fmt.Sprintf(format, args...)}
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A server that cannot set deadlines still has the context's.
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(enrolment.RequestTimeout))
+	_ = control.SetWriteDeadline(time.Now().Add(enrolment.RequestTimeout + 5*time.Second))
+	ctx, cancel := context.WithTimeout(r.Context(), enrolment.RequestTimeout)
+	defer cancel()
+	w.Header().Set("Connection", "close")
+
+	result, err := h.serve(ctx, w, r)
+	var refused *refusal
+	switch {
+	case err == nil:
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result) // A caller that has gone asks again.
+	case errors.As(err, &refused):
+		h.log.Debug("refused an enrolment request", "from", r.RemoteAddr, "error", err)
+		http.Error(w, refused.message, refused.code)
+	default:
+		h.log.Warn("cannot pass an enrolment request to the API server", "from", r.RemoteAddr, "error", err)
+		http.Error(w, "the proxy cannot reach the API server; its log says why", http.StatusBadGateway)
+	}
+}
+
+func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Request) (enrolment.Answer, error) {
+	if r.URL.Path != enrolment.Path {
+		return enrolment.Answer{}, refuse(http.StatusNotFound, "only %s is served here", enrolment.Path)
+	}
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		return enrolment.Answer{}, refuse(http.StatusMethodNotAllowed, "POST a PEM certificate request")
+	}
+	who, err := identify(r)
+	if err != nil {
+		return enrolment.Answer{}, err
+	}
+	if !h.limits.allow(who.node, r.RemoteAddr) {
+		w.Header().Set("Retry-After", "1")
+		return enrolment.Answer{}, refuse(http.StatusTooManyRequests, "too many enrolment requests; try again shortly")
+	}
+	request, node, err := readRequest(http.MaxBytesReader(w, r.Body, enrolment.MaxRequestBytes))
+	if err != nil {
+		return enrolment.Answer{}, err
+	}
+	if who.node != "" && who.node != node {
+		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s may renew only its own certificate, not that of %s", who.node, node)
+	}
+	if h.denied(node) {
+		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s is in the proxy's deniedNodes", node)
+	}
+	result, created, err := h.cluster.submit(ctx, who, request)
+	if created {
+		h.log.Info("a node asked for a certificate", "node", node, "csr", result.Name, "renewal", who.node != "", "from", r.RemoteAddr)
+	}
+	return result, err
+}
+
+// caller is a node with a verified certificate, or else the bearer of a token
+// that only the API server can judge. Exactly one field is set.
+type caller struct {
+	node, token string
+}
+
+func identify(r *http.Request) (caller, error) {
+	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		leaf := r.TLS.VerifiedChains[0][0]
+		node, err := certs.NodeName(leaf)
+		if err != nil {
+			return caller{}, refuse(http.StatusForbidden, "%v", err)
+		}
+		// The handshake may have been a while ago.
+		if time.Now().After(leaf.NotAfter) {
+			return caller{}, refuse(http.StatusUnauthorized, "the certificate of node %s has expired; enrol with a bootstrap token", node)
+		}
+		return caller{node: node}, nil
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") || !enrolment.IsToken(token) {
+		return caller{}, refuse(http.StatusUnauthorized, "enrolment needs a bootstrap token or a node's certificate")
+	}
+	return caller{token: token}, nil
+}
+
+// readRequest accepts only what a kubelet would ask for as a client.
+func readRequest(body io.Reader) (request *x509.CertificateRequest, node string, err error) {
+	data, err := io.ReadAll(body)
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, "", refuse(http.StatusRequestEntityTooLarge, "a certificate request may have at most %d bytes", enrolment.MaxRequestBytes)
+	}
+	if err == nil {
+		request, err = parseRequest(data)
+	}
+	if err == nil {
+		node, err = certs.NodeName(&x509.Certificate{Subject: request.Subject})
+	}
+	if err != nil {
+		return nil, "", refuse(http.StatusBadRequest, "bad certificate request: %v", err)
+	}
+	if len(request.Subject.Organization) != 1 ||
+		len(request.DNSNames)+len(request.IPAddresses)+len(request.EmailAddresses)+len(request.URIs) > 0 {
+		return nil, "", refuse(http.StatusBadRequest, "bad certificate request: a node may ask for no other group, and no alternative names")
+	}
+	return request, node, nil
+}
+
+func parseRequest(data []byte) (*x509.CertificateRequest, error) {
+	block, _ := pem.Decode(data)
+	if block == nil || block.Type != csrBlock {
+		return nil, errors.New("expected PEM text with a BEGIN CERTIFICATE REQUEST line")
+	}
+	return x509.ParseCertificateRequest(block.Bytes)
+}

@@ -1,0 +1,213 @@
+// Package forward sends nodes' requests to the API server as their callers. It
+// filters the responses, and stops writes that would damage a filtered object
+// or change what a node may see.
+package forward
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	clienttransport "k8s.io/client-go/transport"
+
+	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// timeout is a little over the API server's own, so that its error comes first.
+const timeout = 70 * time.Second
+
+// Filters is the running chain; see view.Views.
+type Filters interface {
+	Chain() *filter.Chain
+	Filter(node string, req filter.Request) filter.Outcome
+}
+
+// Forwarder answers forwarded requests.
+type Forwarder struct {
+	server string
+	// own carries the proxy's credentials, and anonymous none.
+	own, anonymous http.RoundTripper
+	filters        Filters
+	access         *access.Checker
+	metrics        *metrics.Metrics
+	recent         *lru.Cache[string, []byte]
+}
+
+// New returns a Forwarder to a cluster.
+func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metrics.Metrics) (*Forwarder, error) {
+	server, _, err := rest.DefaultServerUrlFor(cluster)
+	if err != nil {
+		return nil, err
+	}
+	f := &Forwarder{server: strings.TrimSuffix(server.String(), "/"), filters: filters, access: checker, metrics: m}
+	if f.own, err = rest.TransportFor(cluster); err != nil {
+		return nil, err
+	}
+	if f.anonymous, err = rest.TransportFor(rest.AnonymousClientConfig(cluster)); err != nil {
+		return nil, err
+	}
+	f.recent, err = lru.New[string, []byte](recentObjects)
+	return f, err
+}
+
+// exchange is one request on its way.
+type exchange struct {
+	*Forwarder
+	caller  access.Caller
+	request transport.Request
+	info    *apirequest.Info
+	chain   *filter.Chain
+}
+
+// Forward implements half of transport.Handler.
+func (f *Forwarder) Forward(ctx context.Context, node string, request transport.Request) transport.Response {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	verb := "invalid"
+	var response transport.Response
+	info, err := apirequest.Parse(request.Method, request.URI)
+	if err == nil {
+		verb = info.Verb
+		x := &exchange{f, access.Caller{Node: node, Token: request.Token}, request, info, f.filters.Chain()}
+		response, err = x.run(ctx)
+	}
+	if err != nil {
+		response = transport.ErrorResponse(err)
+	}
+	f.metrics.Forwarded(verb, response.Code, time.Since(began))
+	return response
+}
+
+func (x *exchange) run(ctx context.Context) (response transport.Response, err error) {
+	if err := x.admit(); err != nil {
+		x.metrics.Refused(metrics.Unsupported)
+		return response, err
+	}
+	if rest, ok := strings.CutPrefix(x.info.Path, apirequest.ColumnsPath); ok {
+		return x.columns(ctx, rest)
+	}
+	if !x.info.Objects() {
+		return x.send(ctx, x.request)
+	}
+	// Filters read JSON. The agent gives its client the form that it asked for.
+	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
+	switch {
+	case x.guarded():
+		response, err = x.guard(ctx)
+	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
+		response, err = x.listUnselected(ctx)
+	default:
+		response, err = x.send(ctx, x.request)
+	}
+	switch {
+	case err != nil || !x.chain.AppliesTo(x.info.GR()):
+		return response, err
+	case response.Code >= http.StatusMultipleChoices:
+		return x.filterRefusal(ctx, response), nil
+	default:
+		return x.filterResponse(response)
+	}
+}
+
+func (x *exchange) admit() error {
+	if err := x.info.CheckHeader(x.request.Header); err != nil {
+		return err
+	}
+	switch {
+	case x.chain == nil:
+		return apierrors.NewServiceUnavailable("the proxy has not synced yet")
+	case x.info.Verb == "watch":
+		return apierrors.NewBadRequest("a watch is a subscription, and is not forwarded")
+	case x.info.Streams():
+		return apierrors.NewBadRequest("edgeproxy does not carry exec, attach, port-forward, proxy or followed logs; ask the API server directly")
+	}
+	return nil
+}
+
+// send makes a request as the caller. Of the caller's headers only those that
+// cannot alter who it is are passed on.
+func (x *exchange) send(ctx context.Context, request transport.Request) (transport.Response, error) {
+	header := pick(request.Header, "Accept", "Content-Type", "User-Agent", "If-None-Match")
+	via := x.own
+	if x.caller.Token != "" {
+		via = x.anonymous
+		header.Set("Authorization", "Bearer "+x.caller.Token)
+	} else {
+		header.Set(clienttransport.ImpersonateUserHeader, certs.NodeUserPrefix+x.caller.Node)
+		header.Set(clienttransport.ImpersonateGroupHeader, certs.NodeGroup)
+	}
+	info, err := apirequest.Parse(request.Method, request.URI)
+	if err != nil {
+		return transport.Response{}, err
+	}
+	response, err := x.roundTrip(ctx, via, request.Method, info.URI(), header, request.Body)
+	if err == nil && via == x.own && response.Code == http.StatusUnauthorized {
+		return response, apierrors.NewServiceUnavailable("the API server does not accept the proxy's credentials")
+	}
+	return response, err
+}
+
+// sendWith is send with some parameters replaced.
+func (x *exchange) sendWith(ctx context.Context, parameters url.Values) (transport.Response, error) {
+	request, info := x.request, *x.info
+	info.Query = maps.Clone(info.Query)
+	maps.Copy(info.Query, parameters)
+	request.URI = info.URI()
+	return x.send(ctx, request)
+}
+
+// read gets something with the proxy's own rights. It is never for the caller's eyes.
+func (f *Forwarder) read(ctx context.Context, path string) (transport.Response, error) {
+	return f.roundTrip(ctx, f.own, http.MethodGet, path, http.Header{"Accept": {runtime.ContentTypeJSON}}, nil)
+}
+
+func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method, uri string, header http.Header, body []byte) (transport.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, f.server+uri, bytes.NewReader(body))
+	if err != nil {
+		return transport.Response{}, apierrors.NewBadRequest(err.Error())
+	}
+	request.Header = header
+	response, err := via.RoundTrip(request)
+	if err == nil {
+		defer func() { _ = response.Body.Close() }()
+		body, err = io.ReadAll(io.LimitReader(response.Body, transport.MaxResponseBody+1))
+	}
+	if err != nil {
+		return transport.Response{}, fmt.Errorf("the proxy got no answer from the API server: %w", err)
+	}
+	if len(body) > transport.MaxResponseBody {
+		return transport.Response{}, tooLarge()
+	}
+	return transport.Response{Code: response.StatusCode, Header: pick(response.Header, "Content-Type", "Warning", "Retry-After", "Etag", "Location"), Body: body}, nil
+}
+
+func tooLarge() error {
+	return apierrors.NewBadRequest("the response is too large for the link; ask for it in pages")
+}
+
+func pick(header http.Header, names ...string) http.Header {
+	picked := http.Header{}
+	for _, name := range names {
+		if values := header.Values(name); len(values) > 0 {
+			picked[name] = values
+		}
+	}
+	return picked
+}

@@ -1,0 +1,73 @@
+package view
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/proxy/selector"
+	"edgeproxy.io/edgeproxy/pkg/cache"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// Traces are runs of one chain for one node, at one moment.
+type Traces struct {
+	Chain *filter.Chain
+	// Registered says whether the node has a Node object.
+	Registered bool
+	Outcomes   []filter.Outcome
+}
+
+// Trace runs the chain over each object as for a watch. Unlike Filter, it raises
+// no Event, and logs and counts nothing. There must be a chain.
+func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects ...*unstructured.Unstructured) Traces {
+	var t Traces
+	// A fact is put into words after the run, and must not change in between.
+	v.Cache.Freeze(func() {
+		g := v.current.Load()
+		t.Chain, t.Registered = g.chain, g.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
+		for _, o := range objects {
+			t.Outcomes = append(t.Outcomes, g.chain.Run(filter.Request{
+				Cache: v.Cache, Resource: resource, Object: o, Target: g.target(node), Explain: true, Unrecorded: true,
+			}))
+		}
+	})
+	return t
+}
+
+// Coverage is how one of a node's subscriptions stands to one object.
+type Coverage struct {
+	Query    transport.Query
+	Selector *selector.Selector
+	// ByToken says that a pod, not the node, subscribed.
+	ByToken bool
+	// Cached is the version of the object to which Delivery refers, or nil.
+	Cached *cache.Object
+	transport.Delivery
+}
+
+// Coverage lists the node's subscriptions, in any version of the resource, whose
+// namespace and name selectors admit an object.
+func (v *Views) Coverage(name string, resource schema.GroupResource, key cache.Key) []Coverage {
+	// During a reload, a stream may not yet know what the new chain wants of it.
+	v.maintenance.Lock()
+	defer v.maintenance.Unlock()
+	var found []Coverage
+	v.Cache.Freeze(func() {
+		n := v.nodes[name]
+		if n == nil {
+			return
+		}
+		for s := range n.subscriptions {
+			q := s.selector.Query
+			if s.store.Resource().GroupResource() == resource && s.stream.Session().Err() == nil &&
+				(q.Namespace == "" || q.Namespace == key.Namespace) && (q.Name == "" || q.Name == key.Name) {
+				found = append(found, Coverage{
+					Query: s.stream.Query(), Selector: s.selector, ByToken: s.stream.Token() != "",
+					Cached: s.store.Get(key), Delivery: s.stream.Delivery(transport.IDOf(key)),
+				})
+			}
+		}
+	})
+	return found
+}

@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [node]
+  build-tags: [node, compat]
   timeout: 20m
 
 linters:

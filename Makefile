@@ -12,7 +12,7 @@ RACEFLAG := $(if $(filter 1,$(RACE)),-race)
 MODULES = . $(patsubst %/go.mod,%,$(shell find examples configs hack -name go.mod 2>/dev/null))
 
 .DEFAULT_GOAL := help
-.PHONY: help build tools demo test test-node lint bench soak
+.PHONY: help build tools demo test test-node compat lint bench soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,6 +38,10 @@ test-node: ## Run the tests with a real kubelet and kube-proxy (Linux, root)
 	hack/setup.sh node
 	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 ./test/noderig/... ./test/node/...
 
+compat: ## Check the checkout against every release (needs git history)
+	hack/setup.sh test
+	go test -tags compat $(TESTFLAGS) ./test/compat
+
 # golangci-lint caches findings by content but with absolute paths. Shared between
 # checkouts, the cache reports on files that are gone and misses their nolint lines.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
@@ -45,7 +49,7 @@ lint: ## Run go vet and golangci-lint on every module
 	hack/setup.sh lint
 	@failed=0; for module in $(MODULES); do \
 		echo "lint $$module"; \
-		go -C $$module vet -tags node ./... || failed=1; \
+		go -C $$module vet -tags node,compat ./... || failed=1; \
 		(cd $$module && "$(CURDIR)/.tools/bin/golangci-lint" run --config "$(CURDIR)/.golangci.yml" ./...) || failed=1; \
 	done; exit $$failed
 

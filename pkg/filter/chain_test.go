@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 func TestFailuresFollowOnError(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 

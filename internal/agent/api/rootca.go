@@ -9,9 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/watchonly"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // rootCA is the ConfigMap that pods trust. The node's copy also has the agent's

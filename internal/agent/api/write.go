@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 

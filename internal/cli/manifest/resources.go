@@ -7,8 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // mapping is what discovery would say of a kind.

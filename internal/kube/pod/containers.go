@@ -5,7 +5,7 @@ package pod
 import (
 	"slices"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // The restart policies that let a container finish.

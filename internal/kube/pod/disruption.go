@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // mirrorAnnotation makes kubelet take a pod for the image of a static pod, which it does not run.

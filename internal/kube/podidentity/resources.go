@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // BindingLabel is the pod label that a binding's selector is compared with.

@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // A filter can put a Secret's data, in any encoding, into an error, a warning,

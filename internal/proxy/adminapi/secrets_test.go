@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // careless puts the value at a path wherever a filter can put text.
@@ -39,7 +40,7 @@ func (c careless) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filte
 func TestNothingDerivedFromASecretIsShown(t *testing.T) {
 	chain, err := filter.NewChain([]filter.Step{
 		{Name: "data", Filter: careless{path: []string{"data", "password"}}},
-		{Name: "annotation", Filter: careless{path: []string{"metadata", "annotations", cow.LastApplied}}},
+		{Name: "annotation", Filter: careless{path: []string{"metadata", "annotations", corev1.LastAppliedConfigAnnotation}}},
 		{Name: "error", Filter: careless{path: []string{"data", "password"}, fail: true}},
 	}, nil)
 	if err != nil {
@@ -48,7 +49,7 @@ func TestNothingDerivedFromASecretIsShown(t *testing.T) {
 	run := func(kind string, prepare func(*unstructured.Unstructured) *unstructured.Unstructured) filter.Outcome {
 		return chain.Run(filter.Request{Target: filter.NewTarget("n", nil), Explain: true, Object: prepare(cow.Object(map[string]any{
 			"apiVersion": "v1", "kind": kind, "data": map[string]any{"password": "hunter2"},
-			"metadata": map[string]any{"name": "s", "annotations": map[string]any{cow.LastApplied: "hunter3"}},
+			"metadata": map[string]any{"name": "s", "annotations": map[string]any{corev1.LastAppliedConfigAnnotation: "hunter3"}},
 		}))})
 	}
 	whole := (*unstructured.Unstructured).DeepCopy

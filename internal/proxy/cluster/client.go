@@ -18,8 +18,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // NewClient is dynamic.NewForConfig.

@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"slices"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 func identical(a, b any) bool { return reflect.DeepEqual(a, b) }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 const passwordField = "clientpassword"

@@ -6,9 +6,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
 	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/pkg/filter/launchpriority"
 	"edgeproxy.io/edgeproxy/pkg/filter/sidecar"
 )

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/pkg/filter/sidecar"
 )
 

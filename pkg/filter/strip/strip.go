@@ -8,12 +8,13 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 type options struct {
@@ -43,7 +44,7 @@ func build(o options) (filter.Filter, error) {
 		paths = append(paths, []string{"metadata", "managedFields"})
 	}
 	if !o.KeepLastApplied {
-		paths = append(paths, []string{"metadata", "annotations", cow.LastApplied})
+		paths = append(paths, []string{"metadata", "annotations", corev1.LastAppliedConfigAnnotation})
 	}
 	for i, pointer := range o.Fields {
 		path, err := parsePointer(pointer)

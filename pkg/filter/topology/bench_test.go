@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // BenchmarkSlice runs the chain on one slice of 100 endpoints, for each of 500

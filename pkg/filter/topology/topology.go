@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 const serviceNameLabel = "kubernetes.io/service-name"
@@ -99,8 +100,8 @@ func (t *topology) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filt
 		content = s.endpoints(obj)
 	}
 	// On an object written by hand, this annotation lists every address.
-	if annotations := cow.Map(content, "metadata", "annotations"); annotations[cow.LastApplied] != nil {
-		content = cow.Set(content, cow.Delete(annotations, cow.LastApplied), "metadata", "annotations")
+	if annotations := cow.Map(content, "metadata", "annotations"); annotations[corev1.LastAppliedConfigAnnotation] != nil {
+		content = cow.Set(content, cow.Delete(annotations, corev1.LastAppliedConfigAnnotation), "metadata", "annotations")
 	}
 	return filter.Replace(cow.Object(content)), nil
 }

@@ -7,13 +7,14 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/pkg/cache"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 const (
@@ -84,7 +85,7 @@ func embedded(object *unstructured.Unstructured) map[string]any {
 	for _, field := range []string{"resourceVersion", "generation", "managedFields"} {
 		unstructured.RemoveNestedField(u.Object, "metadata", field)
 	}
-	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", cow.LastApplied)
+	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	if len(u.GetAnnotations()) == 0 {
 		u.SetAnnotations(nil)
 	}

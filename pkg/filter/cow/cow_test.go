@@ -3,8 +3,8 @@ package cow_test
 import (
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/cow"
 	"edgeproxy.io/edgeproxy/internal/filtertest"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 func TestEditsCopyOnlyTheirPath(t *testing.T) {

@@ -12,9 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// LastApplied is the annotation in which kubectl keeps a copy of an object.
-const LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
-
 // Get returns the value at path, or nil.
 func Get(v any, path ...string) any {
 	for _, key := range path {

@@ -18,7 +18,6 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
-	"edgeproxy.io/edgeproxy/internal/agent/footprint"
 	"edgeproxy.io/edgeproxy/internal/agent/identity"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
@@ -133,7 +132,6 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { return a.identity.Run(ctx) })
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
-	group.Go(func() error { footprint.Keep(ctx); return nil })
 	for _, port := range ports.api {
 		group.Go(func() error {
 			return httpserver.Run(ctx, &http.Server{

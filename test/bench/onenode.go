@@ -104,6 +104,14 @@ func (s *site) measureAgent(ctx context.Context, proxy *rig.Proxy) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
+	atStart, err := readMemory(agent.Process)
+	if err != nil {
+		return err
+	}
+	var peak float64
+	var peakErr error
+	running.Go(func() { peak, peakErr = peakAnonymous(ctx, agent.Process) })
+
 	var used memory
 	err = s.profile(ctx, agent.Admin, "agent", func() (err error) {
 		for _, informer := range informers {
@@ -120,16 +128,18 @@ func (s *site) measureAgent(ctx context.Context, proxy *rig.Proxy) error {
 		used, err = readMemory(agent.Process)
 		return err
 	})
-	if err != nil {
+	stop()
+	running.Wait()
+	if err := errors.Join(err, peakErr); err != nil {
 		return err
 	}
 	title, goal := fmt.Sprintf("Agent with %d Services and their slices of %d endpoints", s.agentServices, agentEndpoints), target{}
 	if s.agentServices == 1000 {
 		goal = atMost(50<<20, "50 MiB", 1)
 	}
-	s.state(title+": RSS", asMemory, used.rss, goal)
-	s.state(title+": peak RSS", asMemory, used.peak, target{})
-	s.state(title+": RSS without mapped files", asMemory, used.anonymous, target{})
+	s.state("Agent before its first sync: anonymous memory", asMemory, atStart.anonymous, target{})
+	s.state(title+": anonymous memory", asMemory, used.anonymous, target{})
+	s.state(title+": peak of anonymous memory", asMemory, max(peak, used.anonymous), goal)
 	return nil
 }
 

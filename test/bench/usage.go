@@ -30,8 +30,9 @@ func cpuTime(p *rig.Process) (time.Duration, error) {
 	return time.Duration(t.Nano()), nil
 }
 
-// memory is resident memory, in bytes.
-type memory struct{ rss, peak, anonymous float64 }
+// memory is resident memory, in bytes. The anonymous part leaves out mapped files,
+// such as the program, whose pages the kernel can drop and read again.
+type memory struct{ rss, anonymous float64 }
 
 func readMemory(p *rig.Process) (memory, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
@@ -43,8 +44,26 @@ func readMemory(p *rig.Process) (memory, error) {
 		err = errors.Join(err, parseErr)
 		return size
 	}
-	m := memory{read("VmRSS"), read("VmHWM"), read("RssAnon")}
+	m := memory{read("VmRSS"), read("RssAnon")}
 	return m, err
+}
+
+// peakAnonymous returns the most anonymous memory that a process has until ctx
+// ends. It takes samples, since Linux records a peak only for the whole RSS.
+func peakAnonymous(ctx context.Context, p *rig.Process) (peak float64, _ error) {
+	const interval = 5 * time.Millisecond
+	for {
+		used, err := readMemory(p)
+		if err != nil {
+			return 0, err
+		}
+		peak = max(peak, used.anonymous)
+		select {
+		case <-ctx.Done():
+			return peak, nil
+		case <-time.After(interval):
+		}
+	}
 }
 
 // procValue finds a line of the form "key: value".

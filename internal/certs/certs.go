@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+
+	"edgeproxy.io/edgeproxy/internal/textfile"
 )
 
 // KeyPair is a certificate and its key, kept up to date with their files.
@@ -68,7 +70,7 @@ func ParseKeyPair(certPEM, keyPEM []byte) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(withoutBOM(certPEM), withoutBOM(keyPEM))
+	pair, err := tls.X509KeyPair(textfile.Normalize(certPEM), textfile.Normalize(keyPEM))
 	if err != nil {
 		return nil, err
 	}
@@ -77,10 +79,12 @@ func ParseKeyPair(certPEM, keyPEM []byte) (*tls.Certificate, error) {
 }
 
 func parseCertificates(data []byte) ([]*x509.Certificate, error) {
+	// The text around PEM blocks may be in any encoding, so it is not checked.
+	data = textfile.Normalize(data)
 	// pem.Decode skips a broken block in silence, so count the ones begun.
 	begun := bytes.Count(data, []byte("-----BEGIN CERTIFICATE-----"))
 	var all []*x509.Certificate
-	block, rest := pem.Decode(withoutBOM(data))
+	block, rest := pem.Decode(data)
 	for ; block != nil; block, rest = pem.Decode(rest) {
 		if block.Type != "CERTIFICATE" {
 			continue
@@ -92,12 +96,10 @@ func parseCertificates(data []byte) ([]*x509.Certificate, error) {
 		all = append(all, cert)
 	}
 	switch {
+	case begun == 0:
+		return nil, errors.New("no certificate found: expected PEM text in UTF-8 with a BEGIN CERTIFICATE line")
 	case len(all) < begun || bytes.HasPrefix(bytes.TrimSpace(rest), []byte("-")):
 		return nil, errors.New("a PEM block is cut short or damaged")
-	case len(all) == 0:
-		return nil, errors.New("no certificate found: expected PEM text with a BEGIN CERTIFICATE line")
 	}
 	return all, nil
 }
-
-func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+
 	certutil "k8s.io/client-go/util/cert"
 )
 
@@ -77,6 +79,30 @@ func TestOneFileSavedOnWindows(t *testing.T) {
 	write(t, path, []byte("\ufeff"), bytes.ReplaceAll(slices.Concat(key, cert), []byte("\n"), []byte("\r\n")))
 	if _, err := LoadKeyPair(path, path, slog.New(slog.DiscardHandler)); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestBundleAsPeopleSaveIt(t *testing.T) {
+	a, _ := newPair(t, "a")
+	b, _ := newPair(t, "b")
+	utf16 := func(mark unicode.BOMPolicy) []byte {
+		encoded, err := unicode.UTF16(unicode.LittleEndian, mark).NewEncoder().Bytes(slices.Concat(a, b))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return encoded
+	}
+	for name, saved := range map[string][]byte{
+		"joined with cat": slices.Concat([]byte("\ufeff"), a, []byte("\ufeff"), b),
+		"Latin-1 comment": slices.Concat([]byte("friendlyName: Z\xfcrich\n"), a, b),
+		"UTF-16":          utf16(unicode.UseBOM),
+	} {
+		if all, err := parseCertificates(saved); err != nil || len(all) != 4 { // two chains of two
+			t.Errorf("%s: got %d certificates, %v", name, len(all), err)
+		}
+	}
+	if _, err := parseCertificates(utf16(unicode.IgnoreBOM)); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+		t.Errorf("UTF-16 without a mark: got %v", err)
 	}
 }
 

@@ -1,5 +1,5 @@
 // Package textfile turns text files, as editors and shells save them, into
-// plain UTF-8.
+// plain UTF-8. Only a byte order mark selects another encoding; none is guessed.
 package textfile
 
 import (
@@ -17,8 +17,17 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
-// ReadRaw returns the bytes of a file of at most limit bytes. Its errors leave
-// it to the caller to name the file.
+// Read returns the text of a file of at most limit bytes, as Decode gives it.
+// Its errors leave it to the caller to name the file.
+func Read(path string, limit int64) ([]byte, error) {
+	data, err := ReadRaw(path, limit)
+	if err != nil {
+		return nil, err
+	}
+	return Decode(data)
+}
+
+// ReadRaw is Read without the decoding.
 func ReadRaw(path string, limit int64) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -47,44 +56,35 @@ func withoutPath(err error) error {
 	return err
 }
 
-// Decode returns UTF-8 or UTF-16 text as UTF-8 with LF line ends and no byte
-// order mark. It refuses other encodings rather than guess at them.
-func Decode(data []byte) ([]byte, error) {
-	if order, ok := utf16Order(data); ok {
-		if len(data)%2 != 0 {
-			return nil, errors.New("it is UTF-16 that ends in the middle of a character; save it again as UTF-8")
-		}
-		decoded, _, err := transform.Bytes(unicode.UTF16(order, unicode.UseBOM).NewDecoder(), data)
-		if err != nil {
-			return nil, fmt.Errorf("it is not valid UTF-16; save it as UTF-8: %w", err)
-		}
-		data = decoded
-	}
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
-	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	// Files joined with cat keep a mark each.
-	data = bytes.ReplaceAll(data, []byte("\n"+byteOrderMark), []byte("\n"))
-	data = bytes.TrimLeft(data, byteOrderMark)
-
-	number := 0
-	for line := range bytes.Lines(data) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 or UTF-16 text; save the file as UTF-8", number)
-		}
-	}
-	return data, nil
+// Normalize returns text with LF line ends and no byte order mark. It turns
+// UTF-16 that starts with a mark into UTF-8, and passes other bytes unchecked.
+func Normalize(data []byte) []byte {
+	// There is no error: the decoder writes U+FFFD for what it cannot read.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	// Files joined with cat keep a mark each, the empty ones too.
+	text = bytes.ReplaceAll(text, []byte("\n"+byteOrderMark), []byte("\n"))
+	return bytes.TrimLeft(text, byteOrderMark)
 }
 
-// utf16Order recognises UTF-16 by its mark or by a first character in ASCII.
-func utf16Order(data []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		return unicode.LittleEndian, true
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		return unicode.BigEndian, true
+// Decode is Normalize, but refuses a result that is not UTF-8 text.
+func Decode(data []byte) ([]byte, error) {
+	text := Normalize(data)
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		switch {
+		case bytes.IndexByte(line, 0) >= 0:
+			return nil, fmt.Errorf("line %d is not UTF-8: it has a zero byte, as UTF-16 without a byte order mark does; save the file as UTF-8", number)
+		case !utf8.Valid(line):
+			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
+		}
 	}
-	return unicode.BigEndian, false
+	if unreadable := []byte("\uFFFD"); bytes.HasSuffix(text, unreadable) && !bytes.HasSuffix(data, unreadable) {
+		return nil, errors.New("it is UTF-16 that ends in the middle of a character; save it again as UTF-8")
+	}
+	return text, nil
 }
 
 // SyntaxHint returns words to append to a YAML syntax error if the text has

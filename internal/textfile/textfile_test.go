@@ -10,8 +10,8 @@ import (
 func TestDecode(t *testing.T) {
 	const clean = "site: Zürich 🏔\nb: 2\n"
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		encoded, err := unicode.UTF16(order, mark).NewEncoder().String(crlf)
+	utf16 := func(order unicode.Endianness) string {
+		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(crlf)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -22,11 +22,10 @@ func TestDecode(t *testing.T) {
 		"CRLF":            crlf,
 		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"mark":            byteOrderMark + clean,
+		"two marks":       byteOrderMark + byteOrderMark + clean,
 		"joined with cat": byteOrderMark + strings.Replace(clean, "\n", "\n"+byteOrderMark, 1),
-		"UTF-16 LE":       utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":       utf16(unicode.BigEndian, unicode.UseBOM),
-		"LE without mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"BE without mark": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"UTF-16 LE":       utf16(unicode.LittleEndian),
+		"UTF-16 BE":       utf16(unicode.BigEndian),
 	} {
 		if got, err := Decode([]byte(saved)); err != nil || string(got) != clean {
 			t.Errorf("%s: got %q, %v", name, got, err)
@@ -39,6 +38,8 @@ func TestDecodeRefusesOtherEncodings(t *testing.T) {
 		"a: 1\nsite: Z\xfcrich\n":       "line 2 is not UTF-8",
 		"\xff\xfea\x00b":                "middle of a character",
 		"\xff\xfe\x00\x00a\x00\x00\x00": "line 1 is not UTF-8",
+		"Z\x00\xfc\x00\n\x00":           "UTF-16 without a byte order mark",
+		"\x00Z\x00\xfc\x00\n":           "UTF-16 without a byte order mark",
 	} {
 		if _, err := Decode([]byte(saved)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", saved, err, want)

@@ -78,10 +78,7 @@ func (f *adminFlags) client(cmd *cobra.Command) (*fleet.Client, error) {
 			return nil, errors.New("--token and --token-file are both given; use one")
 		}
 		const maxToken = 1 << 20
-		content, err := textfile.ReadRaw(f.tokenFile, maxToken)
-		if err == nil {
-			content, err = textfile.Decode(content)
-		}
+		content, err := textfile.Read(f.tokenFile, maxToken)
 		if err != nil {
 			return nil, fmt.Errorf("--token-file %s: %w", f.tokenFile, err)
 		}

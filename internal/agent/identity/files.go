@@ -11,11 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"edgeproxy.io/edgeproxy/internal/atomicfile"
 	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/textfile"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -126,12 +124,10 @@ func readToken(path string) (string, error) {
 	if path == "" {
 		return "", errors.New("no token file was given")
 	}
-	data, err := os.ReadFile(path)
-	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	}
+	const maxFileSize = 1 << 20
+	data, err := textfile.Read(path, maxFileSize)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("%s: %w", path, err)
 	}
 	token := strings.TrimSpace(string(data))
 	if !enrolment.IsToken(token) {

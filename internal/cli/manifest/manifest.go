@@ -1,5 +1,11 @@
 // Package manifest reads Kubernetes objects from files, and works out their
 // resources without a cluster.
+//
+// It splits files itself and parses YAML twice, at about twice the time, because
+// apimachinery's readers lose objects in silence. Of the 13 saved forms in the
+// tests, YAMLReader with UnmarshalStrict refuses 3 and drops an object from 1. Of
+// the 8 faults in syntax it accepts 3, and it counts lines from the document's
+// start, not the file's. YAMLOrJSONDecoder refuses 2, drops from 1 and accepts 5.
 package manifest
 
 import (

@@ -1,7 +1,23 @@
 // Package config reads, checks and watches the proxy's config file.
 //
-// The Go types are the one description of the file: the decoder and the JSON
-// Schema are both driven by their `json`, `doc`, `enum` and `min` tags.
+// The Go types are the one description of the file. Their `json`, `doc`, `enum`
+// and `min` tags drive the decoder, and the test that writes the JSON Schema.
+//
+// YAML is parsed by go.yaml.in/yaml/v3 and values are set by encoding/json. The
+// check between the two is this package's own, because libraries do worse on the
+// 28 bad files of the tests' shapeFaults and the 6 good ones of TestYAMLForms:
+//
+//	                            bad files  lines  good files
+//	                            accepted   lost   refused or misread
+//	sigs.k8s.io/yaml, strict    14         13     3
+//	goccy/go-yaml, strict       14         2      3
+//	sigs.k8s.io/json, strict    11         1      2
+//	santhosh-tekuri/jsonschema  0          0      3
+//
+// The last two know no lines, and are measured with this package's index of them.
+// What `no` or `0` means depends on the Go type, so a schema validator needs the
+// walk over the types as well, and the schema's generator, and new wording for
+// messages such as "maximum: got 30, want 0" for a duration without a unit.
 package config
 
 import (

@@ -139,6 +139,23 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+// TestYAMLForms holds the forms on which YAML libraries disagree.
+func TestYAMLForms(t *testing.T) {
+	for form, plain := range map[string]string{
+		"metrics: {perNode: no}":           "metrics: {perNode: false}",
+		"deniedNodes: [no]":                "deniedNodes: ['no']",
+		"deniedNodes: [2024-01-02]":        "deniedNodes: ['2024-01-02']",
+		"drainPeriod: 0":                   "drainPeriod: 0s",
+		"limits: {concurrentSyncs: 1e+06}": "limits: {concurrentSyncs: 1000000}",
+
+		"filters: [&a {type: strip, name: a}, {<<: *a, name: b}]": "filters: [{type: strip, name: a}, {type: strip, name: b}]",
+	} {
+		if d := diff(mustParse(t, head+plain), mustParse(t, head+form)); d != "" {
+			t.Errorf("%s: %s", form, d)
+		}
+	}
+}
+
 // fault is a bad config and the start of its error, after the file's name.
 type fault struct{ text, want string }
 

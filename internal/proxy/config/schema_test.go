@@ -16,7 +16,7 @@ const schemaFile = "../../../configs/config.schema.json"
 var update = flag.Bool("update", false, "rewrite configs/config.schema.json")
 
 func TestSchemaFileIsCurrent(t *testing.T) {
-	want, err := Schema(registry(t))
+	want, err := generateSchema(registry(t))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -32,7 +32,7 @@ func TestSchemaFileIsCurrent(t *testing.T) {
 
 func TestSchemaAgreesWithLoad(t *testing.T) {
 	types := registry(t, customType(new(customOptions)))
-	generated, err := Schema(types)
+	generated, err := generateSchema(types)
 	if err != nil {
 		t.Fatal(err)
 	}

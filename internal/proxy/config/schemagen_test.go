@@ -38,9 +38,9 @@ type jsonSchema struct {
 	Then  *jsonSchema   `json:"then,omitempty"`
 }
 
-// Schema returns the JSON Schema of the config, for the filter types in registry.
+// generateSchema returns the JSON Schema of the config, for the filter types in registry.
 // It covers keys and types; only Load can check expressions, selectors and names.
-func Schema(registry *filter.Registry) ([]byte, error) {
+func generateSchema(registry *filter.Registry) ([]byte, error) {
 	root := schemaOf(reflect.ValueOf(Default()), "", nil)
 	root.Schema, root.Title = "http://json-schema.org/draft-07/schema#", "edgeproxy "+Kind
 	root.Type, root.Required = "object", []string{"apiVersion", "kind"}

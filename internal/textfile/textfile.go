@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -90,14 +91,19 @@ func Decode(data []byte) ([]byte, error) {
 // SyntaxHint returns words to append to a YAML syntax error if the text has
 // something that comes from pasting and is hard to see.
 func SyntaxHint(text []byte) string {
-	isJSON := bytes.HasPrefix(bytes.TrimSpace(text), []byte("{"))
+	// JSON starts with a bracket, or with a comment that it may not have.
+	isJSON := bytes.IndexAny(bytes.TrimSpace(text), "{[/") == 0
+	comment := regexp.MustCompile(`(^|\s)/[/*]`)
 	number := 0
 	for line := range bytes.Lines(text) {
-		switch number++; {
+		number++
+		switch {
 		case bytes.HasPrefix(line, []byte("```")):
 			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", number)
 		case bytes.ContainsRune(line, '\u00A0'):
 			return fmt.Sprintf(" (line %d has a no-break space; use a plain one)", number)
+		case isJSON && comment.Match(line):
+			return fmt.Sprintf(" (line %d has a comment, which JSON does not allow; remove it)", number)
 		case !isJSON && bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\t")):
 			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", number)
 		}

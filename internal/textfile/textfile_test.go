@@ -62,6 +62,11 @@ func TestSyntaxHint(t *testing.T) {
 		"a:\u00a01\n":      " (line 1 has a no-break space; use a plain one)",
 		"```yaml\na: 1\n":  " (line 1 is a Markdown fence; remove it)",
 		"{\n\t\"a\": 1\n}": "",
+
+		"// note\n{\"a\": 1}":     " (line 1 has a comment, which JSON does not allow; remove it)",
+		"[\n\t1, /* note */\n]":   " (line 2 has a comment, which JSON does not allow; remove it)",
+		"{\"a\": \"https://b\"":   "",
+		"match: |\n  // in CEL\n": "",
 	} {
 		if got := SyntaxHint([]byte(text)); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)

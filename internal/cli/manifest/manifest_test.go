@@ -146,6 +146,9 @@ func TestAWrongFieldGivesAWarning(t *testing.T) {
 	for text, want := range map[string]string{
 		mapYAML + "  number: 1\n":        "would refuse ConfigMap c",
 		nodeYAML + "labels: {site: a}\n": `Node edge: unknown field "labels"`,
+
+		nodeYAML + "  labels: {site: 'a '}\n":                                  `metadata.labels: Invalid value: "a "`,
+		"{apiVersion: a.io/v1, kind: A, metadata: {name: x, namespace: Shop}}": `metadata.namespace: Invalid value: "Shop"`,
 	} {
 		objects, warnings, err := read(text)
 		if err != nil || len(objects) != 1 || len(warnings) != 1 || !strings.Contains(warnings[0], want) {

@@ -10,9 +10,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/kubernetes/scheme"
 	strictjson "sigs.k8s.io/json"
 
@@ -102,21 +104,29 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 		if err != nil {
 			r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), err)
 		}
-		for _, field := range unknown {
-			r.warnf("%s: %s %s: %v; check its spelling and indentation", source, kind, obj.GetName(), field)
+		for _, fault := range unknown {
+			r.warnf("%s: %s %s: %v; check its spelling and indentation", source, kind, obj.GetName(), fault)
 		}
 	}
 	normalise(obj)
+	// Filters compare these exactly, so a stray space or capital changes the result.
+	faults := metavalidation.ValidateLabels(obj.GetLabels(), field.NewPath("metadata", "labels"))
+	if namespace := obj.GetNamespace(); namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		faults = append(faults, field.Invalid(field.NewPath("metadata", "namespace"), namespace, "use lower-case letters, digits and -"))
+	}
+	if len(faults) > 0 {
+		r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), faults.ToAggregate())
+	}
 	return nil
 }
 
 // normalise gives labels and annotations the form in which the API server returns them.
 func normalise(obj *unstructured.Unstructured) {
 	metadata, _ := obj.Object["metadata"].(map[string]any)
-	for _, field := range []string{"labels", "annotations"} {
-		entries, _ := metadata[field].(map[string]any)
+	for _, name := range []string{"labels", "annotations"} {
+		entries, _ := metadata[name].(map[string]any)
 		if len(entries) == 0 {
-			delete(metadata, field)
+			delete(metadata, name)
 		}
 		for key, value := range entries {
 			if value == nil {

@@ -19,9 +19,9 @@ const (
 	// reviewEvery is how long a token is taken on trust while the link is up.
 	// What it may do is checked by the cluster regardless.
 	reviewEvery = time.Minute
-	// reviewPatience is how long a known token waits for a link that may be dead.
-	reviewPatience = 3 * time.Second
-	maxToken       = 16 << 10
+	// reviewTimeout is how long a known token waits for a link that may be dead.
+	reviewTimeout = 3 * time.Second
+	maxToken      = 16 << 10
 )
 
 // authenticate knows the node by a certificate from the agent's CA, and anyone
@@ -36,15 +36,15 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 		return store.Caller{}, unauthorized
 	}
 
-	owner, reviewed, known := h.Store.Identity(token)
+	owner, reviewed, known := h.Store.Tokens.Identity(token)
 	switch {
 	case known && time.Since(reviewed) < reviewEvery:
 		return store.Caller{Owner: owner, Token: token}, nil
 	case known:
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, reviewPatience)
+		ctx, cancel = context.WithTimeout(ctx, reviewTimeout)
 		defer cancel()
-	case !h.strangers.Allow():
+	case !h.unknownTokens.Allow():
 		return store.Caller{}, apierrors.NewTooManyRequests("too many unknown tokens were presented to this agent", 1)
 	}
 
@@ -57,9 +57,9 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 	switch {
 	case err == nil && response.Code == http.StatusCreated && user.Get("username").Exists():
 		owner = ownerOfReviewed(user)
-		h.Store.SetIdentity(token, owner)
+		h.Store.Tokens.SetIdentity(token, owner)
 	case err == nil && (response.Code == http.StatusUnauthorized || response.Code == http.StatusForbidden):
-		h.Store.ForgetIdentity(token)
+		h.Store.Tokens.ForgetIdentity(token)
 		return store.Caller{}, unauthorized
 	case !known:
 		return store.Caller{}, apierrors.NewServiceUnavailable("this token has not been seen on this node, and the cluster cannot be asked about it now")

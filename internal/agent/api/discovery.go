@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -26,7 +27,7 @@ func (q *request) serveOpaque(ctx context.Context) error {
 	var response transport.Response
 	root, _, _ := strings.Cut(q.info.Path[1:], "/")
 	if q.r.Method == http.MethodGet && !q.info.IsResourceRequest && (root == "api" || root == "apis" || root == "version") {
-		response, err = q.discover(ctx, store.Read{Path: q.info.Path, Accept: q.r.Header.Get("Accept")}, q.outgoing(nil))
+		response, err = q.discover(ctx, responses.Get{Path: q.info.Path, Accept: q.r.Header.Get("Accept")}, q.outgoing(nil))
 		if unanswered(response, err) {
 			if local, ok := q.localDiscovery(); ok {
 				response, err = local, nil
@@ -43,20 +44,20 @@ func (q *request) serveOpaque(ctx context.Context) error {
 	return nil
 }
 
-// discover makes a request whose answer seldom changes. The kept one serves if
+// discover makes a request whose answer seldom changes. The cached one serves if
 // its ETag still holds, or if the cluster cannot be asked.
-func (q *request) discover(ctx context.Context, read store.Read, request transport.Request) (transport.Response, error) {
-	kept, have := q.Store.Kept(q.caller.Owner, read)
+func (q *request) discover(ctx context.Context, read responses.Get, request transport.Request) (transport.Response, error) {
+	cached, have := q.Store.CachedResponse(q.caller.Owner, read)
 	request.Header.Del("If-None-Match")
-	if tag := kept.Header.Get("Etag"); tag != "" && request.Header != nil {
+	if tag := cached.Header.Get("Etag"); tag != "" && request.Header != nil {
 		request.Header.Set("If-None-Match", tag)
 	}
 	response, err := q.Link.Do(ctx, request)
 	if have && (unanswered(response, err) || response.Code == http.StatusNotModified) {
-		return kept, nil
+		return cached, nil
 	}
 	if err == nil {
-		q.Store.Keep(q.caller, read, response)
+		q.Store.CacheResponse(q.caller, read, response)
 	}
 	return response, err
 }
@@ -93,7 +94,7 @@ func (q *request) localResources() []*metav1.APIResourceList {
 	// kubectl maps no kind at all without the core group.
 	held := q.Store.Resources(q.caller.Owner)
 	if nodes := (schema.GroupVersionResource{Version: "v1", Resource: "nodes"}); len(held) > 0 {
-		held[nodes] = store.Held{Kind: "Node"}
+		held[nodes] = store.ResourceInfo{Kind: "Node"}
 	}
 	var lists []*metav1.APIResourceList
 	for resource, h := range held {

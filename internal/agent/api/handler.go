@@ -35,14 +35,14 @@ type Options struct {
 // against the agent's CA.
 type Handler struct {
 	Options
-	// strangers bounds the link's bytes that unknown tokens can use up.
-	strangers *rate.Limiter
-	answers   *prometheus.CounterVec
+	// unknownTokens bounds the link's bytes that unknown tokens can use up.
+	unknownTokens *rate.Limiter
+	answers       *prometheus.CounterVec
 }
 
 // New returns a Handler.
 func New(opts Options) *Handler {
-	h := &Handler{Options: opts, strangers: rate.NewLimiter(2, 100)}
+	h := &Handler{Options: opts, unknownTokens: rate.NewLimiter(2, 100)}
 	h.answers = promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_requests_total", Help: "Requests of local clients, by where the answer came from.",
 	}, []string{"source"})

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
@@ -100,7 +101,7 @@ func (q *request) localise(object []byte, view string) []byte {
 		// These have the version of the stored object, but other content.
 		local = q.Store.LocalVersion(q.info.GR(), key, cluster)
 	default:
-		local = q.Store.Show(q.info.GVR(), key, cluster, object, view)
+		local = q.Store.RecordLive(q.info.GVR(), key, cluster, object, view)
 	}
 	if local != cluster {
 		if content, err := canon.Unmarshal(object); err == nil {
@@ -128,13 +129,13 @@ func (q *request) serveGet(ctx context.Context) error {
 	// The cluster does not know local versions, and its latest is new enough.
 	q.info.Query.Del("resourceVersion")
 
-	read := store.Read{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Key: q.info.Key()}
+	read := responses.Get{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Object: q.info.Key()}
 	response, failure := q.Link.Do(ctx, q.outgoing(nil))
 	if unanswered(response, failure) {
-		// A kept read is the newer, since a collection's news of the object removes it.
-		if kept, ok := q.Store.Kept(q.caller.Owner, read); ok {
+		// A cached response is the newer, since a collection's news of the object removes it.
+		if cached, ok := q.Store.CachedResponse(q.caller.Owner, read); ok {
 			q.answeredBy("store")
-			return q.answer(ctx, kept)
+			return q.answer(ctx, cached)
 		}
 		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
 		if err == nil {
@@ -145,14 +146,14 @@ func (q *request) serveGet(ctx context.Context) error {
 		}
 	}
 	if failure == nil {
-		q.Store.Keep(q.caller, read, response)
+		q.Store.CacheResponse(q.caller, read, response)
 	}
 	return q.answerFromLink(ctx, response, failure)
 }
 
 // writeStored answers a get from a collection.
 func (q *request) writeStored(ctx context.Context, item *store.Item) error {
-	object, err := watchonly.Got(item.Local())
+	object, err := watchonly.Got(item.Served())
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/table"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -105,7 +105,7 @@ func (q *request) printer(ctx context.Context) table.Printer {
 	if scheme.Scheme.IsGroupRegistered(q.info.APIGroup) {
 		return table.Default()
 	}
-	read := store.Read{Path: path.Join(apirequest.ColumnsPath, q.info.APIGroup, q.info.APIVersion, q.info.Resource)}
+	read := responses.Get{Path: path.Join(apirequest.ColumnsPath, q.info.APIGroup, q.info.APIVersion, q.info.Resource)}
 	var columns []table.Column
 	if response, err := q.discover(ctx, read, transport.Request{Method: http.MethodGet, URI: read.Path, Token: q.caller.Token}); err != nil ||
 		response.Code != http.StatusOK || json.Unmarshal(response.Body, &columns) != nil {

@@ -22,7 +22,7 @@ func (q *request) isRootCA(name string) bool { return name == rootCA && q.info.I
 
 // local returns an item as lists and watches show it.
 func (q *request) local(item *store.Item) []byte {
-	return q.withCA(item.Key.Name, watchonly.Listed(item.Local()))
+	return q.withCA(item.Key.Name, watchonly.Listed(item.Served()))
 }
 
 func (q *request) withCA(name string, object []byte) []byte {

@@ -68,7 +68,7 @@ func (q *request) translateVersion(write *transport.Request, text string) (versi
 	if err != nil || local == 0 {
 		return text, false
 	}
-	viewhash.Set(write.Header, q.Store.ShownView(q.info.GVR(), q.info.Key(), local))
+	viewhash.Set(write.Header, q.Store.ViewHash(q.info.GVR(), q.info.Key(), local))
 	cluster := q.Store.ClusterVersion(q.info.GR(), q.info.Key(), local)
 	return formatVersion(cluster), cluster != local
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -60,7 +60,7 @@ func (q *request) serveWrite(ctx context.Context) error {
 // pod without one.
 func (q *request) serveToken(ctx context.Context, body []byte) error {
 	content, err := apirequest.DecodeBody(apirequest.MediaType(q.r.Header), body)
-	wanted := store.TokenRequest{Namespace: q.info.Namespace, ServiceAccount: q.info.Name, PodUID: cow.String(content, "spec", "boundObjectRef", "uid")}
+	wanted := tokens.Request{Namespace: q.info.Namespace, ServiceAccount: q.info.Name, PodUID: cow.String(content, "spec", "boundObjectRef", "uid")}
 	if err != nil || wanted.PodUID == "" {
 		return q.forwardAndAnswer(ctx, body)
 	}
@@ -70,20 +70,20 @@ func (q *request) serveToken(ctx context.Context, body []byte) error {
 	slices.Sort(wanted.Audiences)
 
 	response, err := q.Link.Do(ctx, q.outgoing(body))
-	if kept := q.Store.KeptToken(wanted); kept != nil && unanswered(response, err) {
+	if cached := q.Store.Tokens.Issued(wanted); cached != nil && unanswered(response, err) {
 		q.answeredBy("store")
-		return q.writeObject(ctx, http.StatusCreated, kept)
+		return q.writeObject(ctx, http.StatusCreated, cached)
 	}
 	switch response.Code {
 	case http.StatusCreated:
-		q.Store.KeepToken(wanted, response.Body)
+		q.Store.Tokens.SetIssued(wanted, response.Body)
 		// The link may be gone by the time that the pod first shows this token.
 		token := gjson.GetBytes(response.Body, "status.token").String()
 		if owner, ok := ownerOfIssued(token); ok && len(wanted.Audiences) == 0 {
-			q.Store.SetIdentity(token, owner)
+			q.Store.Tokens.SetIdentity(token, owner)
 		}
 	case http.StatusForbidden, http.StatusNotFound:
-		q.Store.KeepToken(wanted, nil)
+		q.Store.Tokens.SetIssued(wanted, nil)
 	}
 	return q.answerFromLink(ctx, response, err)
 }

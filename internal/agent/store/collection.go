@@ -1,16 +1,13 @@
 package store
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -19,30 +16,33 @@ type collectionKey struct {
 	Query transport.Query
 }
 
+type itemMap map[types.NamespacedName]*Item
+
+func (m itemMap) Contains(key types.NamespacedName) bool { return m[key] != nil }
+
 // Collection is what one owner sees through one query. store.mu guards it.
 type Collection struct {
 	store    *Store
 	key      collectionKey
 	bucket   string
-	versions *versions
+	versions *versions.Resource
 
-	subscription *transport.Subscription
-	subscribed   time.Time
-	// token is the newest that a reader brought, and offered the one that the
-	// running subscription may still be using.
-	token, offered string
-	failure        error // why the subscription is not running, if that is known
+	subscription    *transport.Subscription
+	subscribed      time.Time
+	newestToken     string // of any reader
+	subscribedToken string // which the running subscription may still be using
+	failure         error  // why the subscription is not running, if that is known
 
-	items    map[types.NamespacedName]*Item
-	position transport.Position
-	kind     string
-	// complete says that items has been a whole view, and fresh that it has been
-	// so since the agent started.
-	complete, fresh bool
-	// clock is the version of the collection as a whole.
-	clock uint64
-	// inherited is the clock of a predecessor, above which the first sync must stay.
-	inherited uint64
+	items            itemMap
+	position         transport.Position
+	kind             string
+	complete         bool // a sync has ended, perhaps before the agent started
+	syncedSinceStart bool
+	// version is that of the collection as a whole, as a list gives it.
+	version uint64
+	// predecessorVersion is that of a withdrawn collection for the same query. The
+	// first sync must stay above it.
+	predecessorVersion uint64
 	history
 
 	wake    chan struct{} // closed at the next change; nil while nobody waits
@@ -52,8 +52,8 @@ type Collection struct {
 
 func (s *Store) newCollection(key collectionKey) *Collection {
 	c := &Collection{
-		store: s, key: key, bucket: bucketOf(key), versions: s.versionsOf(key.Query.Resource.GroupResource()),
-		items: map[types.NamespacedName]*Item{},
+		store: s, key: key, bucket: bucketOf(key), versions: s.versions.Of(key.Query.Resource.GroupResource()),
+		items: itemMap{},
 	}
 	s.collections[key] = c
 	return c
@@ -88,19 +88,19 @@ func (c *Collection) changed() <-chan struct{} {
 }
 
 func (c *Collection) subscribe(token string) {
-	c.token = token
+	c.newestToken = token
 	switch {
 	case c.subscription == nil:
 		items := make([]transport.Item, 0, len(c.items))
 		for _, item := range c.items {
 			items = append(items, item.Item)
 		}
-		c.offered, c.subscribed = token, time.Now()
+		c.subscribedToken, c.subscribed = token, time.Now()
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
 			Query: c.key.Query, Token: token, Sink: sink{c}, Items: items, Position: c.position,
 		})
 	case c.refused():
-		c.offered, c.failure = token, nil
+		c.subscribedToken, c.failure = token, nil
 		c.subscription.Retry(token)
 	}
 }
@@ -114,7 +114,7 @@ func (c *Collection) ready() (bool, error) {
 	case c.refused():
 		return false, c.failure
 	case c.complete:
-		return c.fresh || down || c.stalled(), nil
+		return c.syncedSinceStart || down || c.stalled(), nil
 	case down:
 		return false, errNeverSynced(c.key.Query)
 	default:
@@ -127,7 +127,7 @@ func (c *Collection) stalled() bool {
 	return c.failure != nil || time.Since(c.subscribed) >= resumeWait
 }
 
-// covers reports whether the collection holds an object if that exists at all.
+// covers reports whether the collection contains an object if that exists at all.
 func (c *Collection) covers(key types.NamespacedName) bool {
 	q := c.key.Query
 	return q.LabelSelector == "" && (q.Namespace == "" || q.Namespace == key.Namespace) &&
@@ -149,136 +149,19 @@ func (c *Collection) end(cause error) {
 	c.notify()
 }
 
-// withdraw drops a collection whose readers will keep asking. Its successor has
-// no objects, but knows how far they had got, so that it cannot take them back.
+// withdraw drops a collection that the cluster refuses. An empty successor keeps its
+// version and position, so that readers do not go back in time if access returns.
 func (c *Collection) withdraw(cause error) {
 	stored := c.complete || len(c.items) > 0
-	if c.end(cause); c.clock == 0 {
+	c.end(cause)
+	if c.version == 0 {
 		return
 	}
 	next := c.store.newCollection(c.key)
-	next.clock, next.inherited, next.position = c.clock, c.clock, c.position
+	next.version, next.predecessorVersion, next.position = c.version, c.version, c.position
 	if stored {
 		c.store.Disk.Write(disk.Drop(c.bucket), disk.Erase(), next.headerOp())
 	}
 }
 
-func (c *Collection) dropped() bool { return c.items == nil }
-
-// sink keeps the transport's calls off Collection's own methods.
-type sink struct{ *Collection }
-
-func (c sink) Failed(err error) {
-	c.store.mu.Lock()
-	defer c.store.mu.Unlock()
-	if c.dropped() {
-		return
-	}
-	c.store.Log.Debug("a subscription failed", "resource", c.key.Query.Resource.Resource, "error", err)
-	c.failure = err
-	switch {
-	case transport.Transient(err):
-	case apierrors.IsUnauthorized(err):
-		// Tokens expire in the normal course of things. The copy waits for the next.
-		c.store.forgetIdentity(c.offered)
-		if c.token != c.offered {
-			c.subscribe(c.token)
-		}
-	default:
-		c.withdraw(err)
-		if apierrors.IsForbidden(err) {
-			c.store.doubtReads(c.key.Owner, c.key.Query.Resource)
-		}
-	}
-	c.notify()
-}
-
-func (c sink) Update(u transport.Update) {
-	c.store.mu.Lock()
-	defer c.store.mu.Unlock()
-	if c.dropped() {
-		return
-	}
-	defer c.notify()
-	// In the cluster's order, so that as many as possible keep their versions.
-	slices.SortStableFunc(u.Items, func(a, b transport.Item) int {
-		return cmp.Compare(orderOf(a), orderOf(b))
-	})
-	c.supersedeReads(u)
-	ops := make([]disk.Op, 0, len(u.Items)+2)
-	for _, next := range u.Items {
-		old := c.items[next.Key]
-		ops = append(ops, c.apply(old, next))
-		if old != nil && c.key.Query.Resource.Resource == "secrets" {
-			ops = append(ops, disk.Erase())
-		}
-	}
-	c.position, c.failure = u.Position, nil
-	if u.Synced {
-		c.synced(u.Kind)
-	}
-	// A position that only moved on is not worth wearing the flash for.
-	if len(u.Items) > 0 || !c.fresh {
-		c.store.Disk.Write(append(ops, c.headerOp())...)
-	}
-	c.fresh = c.fresh || u.Synced
-}
-
-// orderOf puts deletions, which have no version, last.
-func orderOf(item transport.Item) uint64 { return clusterVersion(item.JSON) - 1 }
-
-func (c *Collection) apply(old *Item, next transport.Item) disk.Op {
-	if next.JSON == nil {
-		c.remove(old)
-		return disk.Delete(c.bucket, next.Key.String())
-	}
-	item := &Item{Item: next}
-	if old != nil && slices.Equal(old.JSON, next.JSON) {
-		item.Version = old.Version // only its tag is new
-		c.items[next.Key] = item
-		return c.itemOp(item)
-	}
-	if old != nil && old.UID() != item.UID() {
-		c.remove(old)
-		old = nil
-	}
-
-	cluster, floor := clusterVersion(next.JSON), c.clock
-	if !c.complete {
-		floor = c.inherited // nobody has seen a version of this collection
-	}
-	viewChanged := c.complete && old != nil && clusterVersion(old.JSON) == cluster || c.shownOtherwise(item)
-	item.Version = c.versions.assign(next.Key, cluster, next.Tag, viewChanged, floor)
-	c.items[next.Key], c.clock = item, max(c.clock, item.Version)
-	if old == nil {
-		c.log(Event{watch.Added, item, nil})
-	} else {
-		c.log(Event{watch.Modified, item, old})
-	}
-	return c.itemOp(item)
-}
-
-func (c *Collection) remove(old *Item) {
-	if old == nil {
-		return
-	}
-	delete(c.items, old.Key)
-	if c.complete {
-		c.clock = c.versions.next()
-		c.log(Event{watch.Deleted, old.at(c.clock), old})
-	}
-}
-
-func (c *Collection) synced(kind string) {
-	if !c.fresh {
-		// Clients may hold versions from before the agent started, or from an earlier
-		// collection for this query. What happened after those is not in the history.
-		c.clock = max(c.clock, c.position.Version(transport.SourceOf(c.key.Query.Resource)), StaleVersion+1)
-		if !c.complete {
-			c.clock = max(c.clock, c.versions.clock)
-			c.trimmed, c.listed = c.clock, true
-		}
-		c.versions.clock, c.floor = max(c.versions.clock, c.clock), c.clock
-	}
-	c.kind, c.complete = kind, true
-}
+func (c *Collection) ended() bool { return c.items == nil }

@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -45,7 +46,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 	change(c, item("a", "another view", 10))
 	b.expectEvents(c, 20, "MODIFIED a@21")
 	translates("a", 21, 10)
-	translates("a", 10, StaleVersion) // that copy may lack what the view now has
+	translates("a", 10, versions.Stale) // that copy may lack what the view now has
 	if got := b.LocalVersion(things.Resource.GroupResource(), key("a"), 10); got != 21 {
 		t.Errorf("a live read shows version %d after watchers saw 21", got)
 	}
@@ -53,7 +54,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 	// The cluster now uses 21 itself. A client with the local 21 has not seen that.
 	change(c, item("a", "y", 21))
 	translates("a", 22, 21)
-	translates("a", 21, StaleVersion)
+	translates("a", 21, versions.Stale)
 
 	// A change that is late keeps the version that a live response gave it valid.
 	change(c, item("b", "y", 18))
@@ -62,7 +63,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 
 	b = b.restart()
 	translates("a", 22, 21)
-	translates("a", 21, StaleVersion)
+	translates("a", 21, versions.Stale)
 	translates("b", 18, 18)
 	c = b.sync(node, things, 30, item("a", "z", 30))
 	b.expectList(c, 0, "30: a@30 b@23")
@@ -106,7 +107,7 @@ func TestEventsReplayToTheList(t *testing.T) {
 		b := newBench(t)
 		defer func() { _ = b.file.Close() }()
 		c := b.sync(node, things, 5)
-		versions := []uint64{5}
+		seenVersions := []uint64{5}
 		for range rapid.IntRange(1, 20).Draw(r, "changes") {
 			name := rapid.SampledFrom([]string{"a", "a#2", "b"}).Draw(r, "name")
 			if rapid.IntRange(0, 3).Draw(r, "delete") == 0 {
@@ -114,9 +115,9 @@ func TestEventsReplayToTheList(t *testing.T) {
 			} else {
 				change(c, item(name, rapid.SampledFrom([]string{"x", "yy"}).Draw(r, "content"), rapid.Uint64Range(2, 30).Draw(r, "version")))
 			}
-			versions = append(versions, c.clock)
+			seenVersions = append(seenVersions, c.version)
 		}
-		last := rapid.SampledFrom(versions).Draw(r, "from")
+		last := rapid.SampledFrom(seenVersions).Draw(r, "from")
 		items, _, err := c.List(last)
 		events, _, _, err2 := c.Events(last)
 		if err != nil || err2 != nil {
@@ -136,7 +137,7 @@ func TestEventsReplayToTheList(t *testing.T) {
 		}
 		items, _, _ = c.List(0)
 		for _, i := range items {
-			if got := seen[i.Key.Name]; got == nil || string(got.Local()) != string(i.Local()) || len(seen) != len(items) {
+			if got := seen[i.Key.Name]; got == nil || string(got.Served()) != string(i.Served()) || len(seen) != len(items) {
 				r.Fatalf("the watcher has %v, and the list %s", seen, describe(items))
 			}
 		}
@@ -166,7 +167,7 @@ func TestVersionRaisedInAnotherCollectionDoesNotResume(t *testing.T) {
 	b.expectList(all, 0, "22: a@21 b@22")
 	change(one, item("c", "x", 21))
 	change(one, item("c", "y", 23))
-	live := b.Show(things.Resource, key("d"), 25, nil, "")
+	live := b.RecordLive(things.Resource, key("d"), 25, nil, "")
 	for version, gone := range map[uint64]bool{20: false, 21: false, 22: true, 23: false, live: false} {
 		if _, err := one.Resume(version); apierrors.IsResourceExpired(err) != gone {
 			t.Errorf("resuming from %d gave %v", version, err)

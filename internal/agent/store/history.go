@@ -34,12 +34,12 @@ type Event struct {
 	previous *Item
 }
 
-type loggedEvent struct {
+type timedEvent struct {
 	Event
 	at time.Time
 }
 
-func (e loggedEvent) size() int {
+func (e timedEvent) size() int {
 	const overhead = 256
 	if e.previous == nil {
 		return overhead
@@ -47,9 +47,9 @@ func (e loggedEvent) size() int {
 	return overhead + len(e.previous.JSON)
 }
 
-// history holds a collection's recent events, by rising version.
+// history has a collection's recent events, by rising version.
 type history struct {
-	events []loggedEvent
+	events []timedEvent
 	bytes  int
 	// events has everything after the version trimmed.
 	trimmed uint64
@@ -60,10 +60,10 @@ type history struct {
 	listed bool
 }
 
-func (c *Collection) log(e Event) {
+func (c *Collection) record(e Event) {
 	if c.complete {
-		logged := loggedEvent{e, time.Now()}
-		c.events, c.bytes = append(c.events, logged), c.bytes+logged.size()
+		timed := timedEvent{e, time.Now()}
+		c.events, c.bytes = append(c.events, timed), c.bytes+timed.size()
 		c.trim()
 	}
 }
@@ -71,16 +71,18 @@ func (c *Collection) log(e Event) {
 func (h *history) trim() {
 	for len(h.events) > 0 {
 		oldest := h.events[0]
-		if age := time.Since(oldest.at); age < historyAge && h.bytes <= burstBytes && (age < burstAge || h.bytes <= historyBytes) {
+		age := time.Since(oldest.at)
+		fits := h.bytes <= historyBytes || age < burstAge && h.bytes <= burstBytes
+		if age < historyAge && fits {
 			return
 		}
 		h.trimmed, h.bytes = oldest.Item.Version, h.bytes-oldest.size()
-		h.events[0], h.events = loggedEvent{}, h.events[1:]
+		h.events[0], h.events = timedEvent{}, h.events[1:]
 	}
 	h.events = nil
 }
 
-func (h *history) after(version uint64) []loggedEvent {
+func (h *history) after(version uint64) []timedEvent {
 	return h.events[sort.Search(len(h.events), func(i int) bool { return h.events[i].Item.Version > version }):]
 }
 
@@ -101,15 +103,15 @@ func (c *Collection) Await(ctx context.Context, version uint64) error {
 	defer cancel()
 	for {
 		c.store.mu.Lock()
-		clock, wake := c.clock, c.changed()
+		current, wake := c.version, c.changed()
 		c.store.mu.Unlock()
-		if clock >= version {
+		if current >= version {
 			return nil
 		}
 		select {
 		case <-wake:
 		case <-ctx.Done():
-			return tooLarge(version, clock)
+			return tooLarge(version, current)
 		}
 	}
 }
@@ -124,13 +126,14 @@ func (c *Collection) List(at uint64) ([]*Item, uint64, error) {
 	}
 	items := c.items
 	if at == 0 {
-		at, c.listed = c.clock, true
-	} else if at < c.trimmed || at > c.clock || !c.listed {
+		at, c.listed = c.version, true
+	} else if at < c.trimmed || at > c.version || !c.listed {
 		return nil, 0, expired(at, c.trimmed)
 	} else if later := c.after(at); len(later) > 0 {
 		items = maps.Clone(items)
 		for _, e := range slices.Backward(later) {
-			if items[e.Item.Key] = e.previous; e.previous == nil {
+			items[e.Item.Key] = e.previous
+			if e.previous == nil {
 				delete(items, e.Item.Key)
 			}
 		}
@@ -150,20 +153,20 @@ func (c *Collection) Resume(version uint64) (uint64, error) {
 	defer c.store.mu.Unlock()
 	if version == 0 {
 		c.listed = true
-		return c.clock, nil
+		return c.version, nil
 	}
 	oldest := max(c.floor, c.trimmed)
 	// A version that is not the collection's own is good if it is the cluster's, as
 	// from a live response. One that was raised elsewhere has no place among these
 	// events, since the cluster may use the numbers below it later.
-	fromCluster := version > c.versions.raised && version <= c.versions.clock
-	if !c.listed || version < oldest || version != oldest && !c.logged(version) && !fromCluster {
+	known := version == oldest || c.hasEvent(version) || c.versions.IsFromCluster(version)
+	if !c.listed || version < oldest || !known {
 		return 0, expired(version, oldest)
 	}
 	return version, nil
 }
 
-func (h *history) logged(version uint64) bool {
+func (h *history) hasEvent(version uint64) bool {
 	events := h.after(version - 1)
 	return len(events) > 0 && events[0].Item.Version == version
 }
@@ -182,5 +185,5 @@ func (c *Collection) Events(after uint64) (events []Event, reached uint64, more 
 	for _, e := range c.after(after) {
 		events = append(events, e.Event)
 	}
-	return events, max(after, c.clock), c.changed(), nil
+	return events, max(after, c.version), c.changed(), nil
 }

@@ -49,9 +49,9 @@ func (i *Item) filtered() bool {
 	return i.Tag != binary.LittleEndian.Uint64(sum[:])
 }
 
-// Local returns the object's JSON with Version as its resourceVersion. The
+// Served returns the object's JSON with Version as its resourceVersion. The
 // result must not be changed.
-func (i *Item) Local() []byte {
+func (i *Item) Served() []byte {
 	head, version, ok := splitVersion(i.JSON)
 	if !ok || version == i.Version {
 		return i.JSON

@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -43,13 +46,13 @@ func TestGoldenStoreOpensWhole(t *testing.T) {
 	c, err := b.Acquire(t.Context(), node, nodePods)
 	check(t, err)
 	b.expectList(c, 0, "21: p@21 q@12")
-	if got := string(c.items[key("p")].Local()); got != `{"content":"another view","metadata":{"name":"p","uid":"p","resourceVersion":"21"}}` {
+	if got := string(c.items[key("p")].Served()); got != `{"content":"another view","metadata":{"name":"p","uid":"p","resourceVersion":"21"}}` {
 		t.Errorf("the pod is %s", got)
 	}
 	if c.Kind() != "Thing" || c.position.Version(transport.SourceOf(nodePods.Resource)) != 20 || c.items[key("p")].Tag != 12 {
 		t.Errorf("the kind is %q, the position %v and the tag %d", c.Kind(), c.position, c.items[key("p")].Tag)
 	}
-	for local, want := range map[uint64]uint64{21: 10, 10: StaleVersion} {
+	for local, want := range map[uint64]uint64{21: 10, 10: versions.Stale} {
 		if got := b.ClusterVersion(nodePods.Resource.GroupResource(), key("p"), local); got != want {
 			t.Errorf("version %d translates to %d, want %d", local, got, want)
 		}
@@ -60,17 +63,17 @@ func TestGoldenStoreOpensWhole(t *testing.T) {
 		b.expectList(c, 0, "30: s@25")
 	}
 
-	if got, _ := b.Kept(node.Owner, Read{Path: "/apis", Accept: "application/json"}); string(got.Body) != "{\n}" ||
+	if got, _ := b.CachedResponse(node.Owner, responses.Get{Path: "/apis", Accept: "application/json"}); string(got.Body) != "{\n}" ||
 		got.Header.Get("Etag") != `"1"` || got.Header.Get("Content-Type") != "application/json" {
 		t.Errorf("discovery is %+v", got)
 	}
-	if got, _ := b.Kept(pod.Owner, Read{Path: "/leases/l", Resource: core("leases"), Key: key("l")}); string(got.Body) != `{"kind":"Lease"}` {
+	if got, _ := b.CachedResponse(pod.Owner, responses.Get{Path: "/leases/l", Resource: core("leases"), Object: key("l")}); string(got.Body) != `{"kind":"Lease"}` {
 		t.Errorf("the lease is %+v", got)
 	}
-	if got := b.KeptToken(TokenRequest{"ns", "sa", "p", []string{"a", "b"}}); string(got) != `{"status":{"token":"token"}}` {
+	if got := b.Tokens.Issued(tokens.Request{Namespace: "ns", ServiceAccount: "sa", PodUID: "p", Audiences: []string{"a", "b"}}); string(got) != `{"status":{"token":"token"}}` {
 		t.Errorf("the token is %s", got)
 	}
-	if owner, _, _ := b.Identity("token"); owner != pod.Owner {
+	if owner, _, _ := b.Tokens.Identity("token"); owner != pod.Owner {
 		t.Errorf("the token belongs to %q", owner)
 	}
 }
@@ -102,7 +105,7 @@ func FuzzLoad(f *testing.F) {
 			items, _, err := c.List(0)
 			check(t, err)
 			for _, item := range items {
-				if len(item.Local()) == 0 {
+				if len(item.Served()) == 0 {
 					t.Errorf("%s is empty", item.Key)
 				}
 			}

@@ -103,7 +103,7 @@ func change(c *Collection, items ...transport.Item) { sink{c}.Update(transport.U
 func describe(items []*Item) string {
 	var words []string
 	for _, i := range items {
-		words = append(words, fmt.Sprintf("%s@%d", i.Key.Name, clusterVersion(i.Local())))
+		words = append(words, fmt.Sprintf("%s@%d", i.Key.Name, clusterVersion(i.Served())))
 	}
 	return strings.Join(words, " ")
 }

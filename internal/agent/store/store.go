@@ -1,6 +1,6 @@
 // Package store is the node's copy of the cluster: a collection for each query
-// that local clients make, and what they read or were issued besides. It serves
-// from memory and mirrors everything to disk.
+// that local clients make, with the cached responses and tokens beside them. It
+// serves from memory and mirrors everything to disk.
 package store
 
 import (
@@ -15,6 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -28,12 +31,9 @@ type Link interface {
 	Do(context.Context, transport.Request) (transport.Response, error)
 }
 
-// Disk takes the store's writes; see disk.Store.
-type Disk interface{ Write(...disk.Op) }
-
 // Caller is an authenticated local client.
 type Caller struct {
-	// Owner names its identity. Nothing kept for one owner is shown to another.
+	// Owner names its identity. Nothing stored for one owner is served to another.
 	Owner string
 	// Token is empty for the node itself.
 	Token string
@@ -44,7 +44,7 @@ type Options struct {
 	// Node is the node's own identity.
 	Node Caller
 	Link Link
-	Disk Disk
+	Disk disk.Writer
 	// Linger is how long something outlives its last reader. Time without a link
 	// does not count: nothing could be fetched again then.
 	Linger time.Duration
@@ -54,15 +54,14 @@ type Options struct {
 // Store is safe for concurrent use.
 type Store struct {
 	Options
+	Tokens *tokens.Cache
 
+	// mu guards the rest, and every collection.
 	mu          sync.Mutex
 	link        linkState
 	collections map[collectionKey]*Collection
-	versions    map[schema.GroupResource]*versions
-	reads       map[readKey]*read
-	readBytes   int
-	issued      map[string]*issued
-	identities  map[string]*identity
+	versions    *versions.Registry
+	responses   *responses.Cache
 }
 
 type linkState uint8
@@ -73,13 +72,12 @@ const (
 	offline
 )
 
-// New returns a store that holds what the disk held, and resumes the node's own
+// New returns a store with the disk's contents, and resumes the node's own
 // subscriptions. Those of pods wait for a reader, who brings the token.
 func New(opts Options, contents disk.Contents) *Store {
 	s := &Store{
-		Options:     opts,
-		collections: map[collectionKey]*Collection{}, versions: map[schema.GroupResource]*versions{},
-		reads: map[readKey]*read{}, issued: map[string]*issued{}, identities: map[string]*identity{},
+		Options: opts, Tokens: tokens.New(opts.Disk),
+		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,7 +94,8 @@ func New(opts Options, contents disk.Contents) *Store {
 func (s *Store) LinkChanged(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.link = online; err != nil {
+	s.link = online
+	if err != nil {
 		s.link = offline
 	}
 	for _, c := range s.collections {
@@ -121,8 +120,8 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 	c.readers++
 	c.subscribe(caller.Token)
 
-	patience := time.NewTimer(resumeWait - time.Since(c.subscribed))
-	defer patience.Stop()
+	resumeTimer := time.NewTimer(resumeWait - time.Since(c.subscribed))
+	defer resumeTimer.Stop()
 	for {
 		ready, err := c.ready()
 		if ready {
@@ -139,7 +138,7 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 		s.mu.Unlock()
 		select {
 		case <-wake:
-		case <-patience.C:
+		case <-resumeTimer.C:
 		case <-ctx.Done():
 		}
 		s.mu.Lock()
@@ -153,7 +152,7 @@ func errNeverSynced(q transport.Query) error {
 // ErrUnknown means that the store cannot tell whether an object exists.
 var ErrUnknown = errors.New("the object is in no collection")
 
-// Find looks an object up in an owner's collections. If one of them would hold
+// Find looks an object up in an owner's collections. If one of them would contain
 // the object and does not, the error is a 404.
 func (s *Store) Find(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
 	s.mu.Lock()
@@ -162,7 +161,7 @@ func (s *Store) Find(owner string, resource schema.GroupVersionResource, key typ
 }
 
 // FindCurrent is Find among the collections that follow the cluster. It leaves
-// out those that lie on the disk until their reader returns.
+// out those from the disk whose reader has not returned yet.
 func (s *Store) FindCurrent(owner string, resource schema.GroupVersionResource, key types.NamespacedName) (*Item, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -176,7 +175,8 @@ func (s *Store) find(owner string, resource schema.GroupVersionResource, key typ
 		if c.key.Owner != owner || c.key.Query.Resource != resource || !c.complete {
 			continue
 		}
-		if following := c.fresh && !c.refused(); !following && current {
+		following := c.syncedSinceStart && !c.refused()
+		if current && !following {
 			continue
 		}
 		if item := c.items[key]; item != nil && (newest == nil || item.Version > newest.Version) {
@@ -203,30 +203,30 @@ func (s *Store) FindAny(resource schema.GroupVersionResource, key types.Namespac
 	return nil
 }
 
-// Held is a resource of which an owner has a collection.
-type Held struct {
+// ResourceInfo describes a resource of which an owner has a collection.
+type ResourceInfo struct {
 	Kind string
 	// Namespaced is false also where nothing shows which it is.
 	Namespaced bool
 }
 
 // Resources lists what an owner can read without the link.
-func (s *Store) Resources(owner string) map[schema.GroupVersionResource]Held {
+func (s *Store) Resources(owner string) map[schema.GroupVersionResource]ResourceInfo {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held := map[schema.GroupVersionResource]Held{}
+	infos := map[schema.GroupVersionResource]ResourceInfo{}
 	for _, c := range s.collections {
 		if c.key.Owner != owner || !c.complete {
 			continue
 		}
-		h := Held{c.kind, held[c.key.Query.Resource].Namespaced || c.key.Query.Namespace != ""}
+		info := ResourceInfo{c.kind, infos[c.key.Query.Resource].Namespaced || c.key.Query.Namespace != ""}
 		for key := range c.items {
-			h.Namespaced = h.Namespaced || key.Namespace != ""
+			info.Namespaced = info.Namespaced || key.Namespace != ""
 			break
 		}
-		held[c.key.Query.Resource] = h
+		infos[c.key.Query.Resource] = info
 	}
-	return held
+	return infos
 }
 
 // Size counts the collections and their objects.

@@ -11,6 +11,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -33,9 +35,9 @@ func TestOnlyWhatPodsNeedOutlivesItsReader(t *testing.T) {
 	b.sync(node, things, 10)
 	read, err := b.Acquire(t.Context(), node, things)
 	check(t, err)
-	token := TokenRequest{Namespace: "ns", ServiceAccount: "sa", PodUID: "p"}
-	b.KeepToken(token, []byte(`{"status":{"token":"hunter2"}}`))
-	b.SetIdentity("hunter2", pod.Owner)
+	token := tokens.Request{Namespace: "ns", ServiceAccount: "sa", PodUID: "p"}
+	b.Tokens.SetIssued(token, []byte(`{"status":{"token":"hunter2"}}`))
+	b.Tokens.SetIdentity("hunter2", pod.Owner)
 
 	b.LinkChanged(transport.ErrOffline)
 	b.sweep(30 * 24 * time.Hour)
@@ -45,7 +47,7 @@ func TestOnlyWhatPodsNeedOutlivesItsReader(t *testing.T) {
 
 	b.sweep(24 * time.Hour)
 	b.expectCollections("pods spec.nodeName=n", "secrets metadata.name=used", "things ")
-	if _, _, known := b.Identity("hunter2"); b.KeptToken(token) == nil || !known {
+	if _, _, known := b.Tokens.Identity("hunter2"); b.Tokens.Issued(token) == nil || !known {
 		t.Error("a running pod lost its token")
 	}
 
@@ -66,9 +68,9 @@ func TestRefusals(t *testing.T) {
 	b.expectList(c, 0, "10: a@5")
 
 	// An expired token keeps the copy for the next one, but does not read it.
-	b.SetIdentity(pod.Token, pod.Owner)
+	b.Tokens.SetIdentity(pod.Token, pod.Owner)
 	sink{c}.Failed(apierrors.NewUnauthorized(""))
-	if _, _, known := b.Identity(pod.Token); known {
+	if _, _, known := b.Tokens.Identity(pod.Token); known {
 		t.Error("a refused token is still known")
 	}
 	if _, _, _, err := c.Events(10); !apierrors.IsUnauthorized(err) {
@@ -95,27 +97,27 @@ func TestRefusals(t *testing.T) {
 func TestUnknownResourceLeavesNothing(t *testing.T) {
 	b := newBench(t)
 	sink{b.newCollection(collectionKey{pod.Owner, things})}.Failed(apierrors.NewNotFound(things.Resource.GroupResource(), ""))
-	if b.sweep(0); len(b.collections)+len(b.versions) > 0 {
+	if b.sweep(0); len(b.collections)+b.versions.Len() > 0 {
 		t.Errorf("%v and %v are left", b.collections, b.versions)
 	}
 }
 
-func TestKeptReadsAreCheckedAgain(t *testing.T) {
+func TestCachedResponsesAreCheckedAgain(t *testing.T) {
 	b := newBench(t)
-	read := Read{Path: "/secret", Resource: core("secrets"), Key: key("s")}
-	b.Keep(pod, read, transport.Response{Code: http.StatusOK, Body: []byte("{}")})
-	b.Keep(pod, read, transport.Response{Code: http.StatusServiceUnavailable})
-	if due := b.sweep(recheckConfidential); due[readKey{pod.Owner, read}] != pod.Token {
+	read := responses.Get{Path: "/secret", Resource: core("secrets"), Object: key("s")}
+	b.CacheResponse(pod, read, transport.Response{Code: http.StatusOK, Body: []byte("{}")})
+	b.CacheResponse(pod, read, transport.Response{Code: http.StatusServiceUnavailable})
+	if due := b.sweep(responses.RecheckConfidential); due[responses.Key{Owner: pod.Owner, Get: read}] != pod.Token {
 		t.Errorf("due are %v", due)
 	}
-	if _, ok := b.Kept(node.Owner, read); ok {
+	if _, ok := b.CachedResponse(node.Owner, read); ok {
 		t.Error("another owner got the read")
 	}
-	if _, ok := b.Kept(pod.Owner, read); !ok {
+	if _, ok := b.CachedResponse(pod.Owner, read); !ok {
 		t.Error("an outage removed the read")
 	}
-	b.Keep(pod, read, transport.Response{Code: http.StatusForbidden})
-	if _, ok := b.restart().Kept(pod.Owner, read); ok {
+	b.CacheResponse(pod, read, transport.Response{Code: http.StatusForbidden})
+	if _, ok := b.restart().CachedResponse(pod.Owner, read); ok {
 		t.Error("a forbidden read was kept")
 	}
 }

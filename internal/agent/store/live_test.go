@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
@@ -12,14 +13,14 @@ import (
 // show plays a live response with a filtered copy.
 func (b *bench) show(i transport.Item, want uint64) {
 	b.t.Helper()
-	if got := b.Show(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, viewhash.Of(i.JSON)); got != want {
+	if got := b.RecordLive(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, viewhash.Of(i.JSON)); got != want {
 		b.t.Errorf("%s is shown under version %d, want %d", i.JSON, got, want)
 	}
 }
 
 func (b *bench) expectWrite(name string, local, cluster uint64, view string) {
 	b.t.Helper()
-	gotCluster, gotView := b.ClusterVersion(things.Resource.GroupResource(), key(name), local), b.ShownView(things.Resource, key(name), local)
+	gotCluster, gotView := b.ClusterVersion(things.Resource.GroupResource(), key(name), local), b.ViewHash(things.Resource, key(name), local)
 	if gotCluster != cluster || gotView != view {
 		b.t.Errorf("a write from %s@%d goes out with %d and %q, want %d and %q", name, local, gotCluster, gotView, cluster, view)
 	}
@@ -36,13 +37,12 @@ func TestLiveCopiesOutlastRestartsAndExpire(t *testing.T) {
 
 	b = b.restart()
 	b.LinkChanged(nil)
-	b.versions[things.Resource.GroupResource()].aliases[key("a")].made = time.Time{}
-	b.sweep(shownLinger)
-	b.expectWrite("a", 10, StaleVersion, "")
+	b.sweep(versions.DurableLinger)
+	b.expectWrite("a", 10, versions.Stale, "")
 	b.expectWrite("a", 11, 10, viewhash.Of(second.JSON))
 	b.show(first, 12)
 
-	b.sweep(shownLinger + time.Second)
+	b.sweep(versions.DurableLinger + time.Second)
 	b.restart().expectWrite("a", 12, 12, "")
 }
 
@@ -64,7 +64,7 @@ func TestOneChangeOfViewRaisesOnce(t *testing.T) {
 	change(c, item("a", "wider", 30))
 	b.expectList(c, 0, "31: a@31")
 	b.expectWrite("a", 31, 30, viewhash.Of(item("a", "wider", 30).JSON))
-	if got := b.ClusterVersion(things.Resource.GroupResource(), key("a"), 30); got != StaleVersion {
+	if got := b.ClusterVersion(things.Resource.GroupResource(), key("a"), 30); got != versions.Stale {
 		t.Errorf("the filtered copy translates to %d", got)
 	}
 }
@@ -73,12 +73,12 @@ func TestHarmlessCopiesDoNotDisplaceFilteredOnes(t *testing.T) {
 	b := newBench(t)
 	filtered := item("a", "x", 10)
 	b.show(filtered, 10)
-	for i := range 2 * maxShown {
-		b.Show(things.Resource, key(strconv.Itoa(i)), 5, nil, "")
+	for i := range 2 * versions.MaxLive {
+		b.RecordLive(things.Resource, key(strconv.Itoa(i)), 5, nil, "")
 	}
 	b.expectWrite("a", 10, 10, viewhash.Of(filtered.JSON))
 	b.show(item("b", "x", 11), 11)
-	if n := len(b.versions[things.Resource.GroupResource()].shown); n != maxShown {
+	if n := b.versions.Of(things.Resource.GroupResource()).LiveCopies(); n != versions.MaxLive {
 		t.Errorf("%d copies are remembered", n)
 	}
 }

@@ -1,5 +1,6 @@
 // Command custom-filter is edgeproxy with one more filter, which keeps the
-// Services of a tenant's namespaces from the nodes of other tenants.
+// Services of a tenant's namespaces from the nodes of other tenants, and removes
+// their external IPs, with which a tenant could capture any address's traffic.
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/cmd/edgeproxy/app"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 func main() { app.Main(tenantType()) }
@@ -47,5 +49,9 @@ func (t tenant) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filter.
 	if mine, _ := r.Node().Label(t.Label); mine != owner {
 		return filter.Hide(), nil
 	}
-	return filter.Keep(), nil
+	if len(cow.List(obj.Object, "spec", "externalIPs")) == 0 {
+		return filter.Keep(), nil
+	}
+	spec := cow.Delete(cow.Map(obj.Object, "spec"), "externalIPs")
+	return filter.Replace(cow.Object(cow.Set(obj.Object, spec, "spec"))), nil
 }

@@ -180,7 +180,7 @@ func TestTheReferenceNamesEveryKey(t *testing.T) {
 
 func TestTheCustomFilterPageQuotesTheExample(t *testing.T) {
 	page := blocks(read(t, "docs/custom-filters.md"))
-	for _, path := range []string{"examples/custom-filter/main.go", "examples/custom-filter/config.yaml"} {
+	for _, path := range []string{"examples/custom-filter/main.go", "examples/custom-filter/tenant_test.go", "examples/custom-filter/config.yaml"} {
 		want := read(t, path)
 		if !slices.ContainsFunc(page, func(b block) bool { return b.text == want }) {
 			t.Errorf("docs/custom-filters.md does not quote %s as it is", path)

@@ -1,3 +1,4 @@
+// Package pod knows which changes to a pod make kubelet stop its containers.
 package pod
 
 import (

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 )
 

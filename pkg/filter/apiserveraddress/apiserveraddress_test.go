@@ -7,10 +7,11 @@ import (
 
 	"pgregory.net/rapid"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/apiserveraddress"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/topology"
+	"edgeproxy.io/edgeproxy/test/mangle"
 )
 
 func slice(namespace, service, rest string) string {
@@ -87,7 +88,7 @@ func TestKubeProxyConfig(t *testing.T) {
 func TestBrokenKubeconfigIsHeld(t *testing.T) {
 	for _, text := range []string{"{", "text", "clusters: []"} {
 		rig := newRig(t, "")
-		out := rig.Try(rig.Request("n1", filtertest.Object(t, kubeProxy(text))))
+		out := rig.Try("n1", filtertest.Object(t, kubeProxy(text)))
 		if !out.Held || !strings.Contains(fmt.Sprint(out.Errors), "kube-system/kube-proxy is not a usable kubeconfig") {
 			t.Errorf("%q: got %v, %v", text, out.Object, out.Errors)
 		}
@@ -121,7 +122,7 @@ func TestBadOptions(t *testing.T) {
 func TestGarbageIsDelivered(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		manifest := rapid.SampledFrom([]string{apiSlice(v4), apiEndpoints(subsets)}).Draw(t, "object")
-		if newRig(t, "").Watch("n1", filtertest.Mangle(t, filtertest.Object(t, manifest))).Object == nil {
+		if newRig(t, "").Watch("n1", mangle.Object(t, filtertest.Object(t, manifest))).Object == nil {
 			t.Error("the object was hidden")
 		}
 	})

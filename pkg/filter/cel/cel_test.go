@@ -10,10 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cel"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 )
 
 const (
@@ -40,7 +40,7 @@ func patching(patch string) string { return fmt.Sprintf("{resources: ['*'], patc
 func try(t *testing.T, options, object string) filter.Outcome {
 	t.Helper()
 	rig := filtertest.New(t, node, filtertest.Build(t, cel.Type(), options))
-	return rig.Try(rig.Request("edge", filtertest.Object(t, object)))
+	return rig.Try("edge", filtertest.Object(t, object))
 }
 
 func fails(t *testing.T, options, object, want string) {
@@ -146,7 +146,7 @@ func TestARuleRunsOncePerLabelValue(t *testing.T) {
 		}
 		return o
 	}
-	shared := filter.NewShared(chain, filtertest.New(t, node).Cache, func(_ schema.GroupVersionResource, _ *cache.Object, out filter.Outcome) (string, uint64) {
+	shared := filter.NewShared(chain, cache.New(nil, cache.Options{}), func(_ schema.GroupVersionResource, _ *cache.Object, out filter.Outcome) (string, uint64) {
 		site, _, _ := unstructured.NestedString(out.Object.Object, "data", "site")
 		return site, xxhash.Sum64String(site)
 	})

@@ -1,8 +1,12 @@
 // Package cow reads unstructured objects and edits them by copy on write.
 //
 // An edit copies only the maps and lists on the path to the change and shares
-// the rest with its input, which it leaves as it was. A value of the wrong type
+// the rest with its input, which it leaves as it was. That is what a filter
+// needs, at a fraction of the cost of a deep copy. A value of the wrong type
 // reads as absent, so malformed objects cause no panic.
+//
+// A path is a sequence of map keys. Reads return parts of the object itself,
+// which the caller must not modify.
 package cow
 
 import (
@@ -51,7 +55,8 @@ func Int(v any, path ...string) (n int64, ok bool) {
 	}
 }
 
-// Set returns m with value at path. It makes the maps that are missing on the way.
+// Set returns m with value at path, which must have at least one key. It makes
+// the maps that are missing on the way.
 func Set(m map[string]any, value any, path ...string) map[string]any {
 	if len(path) > 1 {
 		value = Set(Map(m, path[0]), value, path[1:]...)
@@ -82,7 +87,7 @@ func Delete(m map[string]any, key string) map[string]any {
 	return changed
 }
 
-// Object wraps content as an object.
+// Object wraps content as an object, for filter.Replace.
 func Object(content map[string]any) *unstructured.Unstructured {
 	return &unstructured.Unstructured{Object: content}
 }

@@ -3,8 +3,8 @@ package cow_test
 import (
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 )
 
 func TestEditsCopyOnlyTheirPath(t *testing.T) {

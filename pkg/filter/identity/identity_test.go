@@ -6,10 +6,11 @@ import (
 
 	"pgregory.net/rapid"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
-	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
+	"edgeproxy.io/edgeproxy/pkg/filter/containers"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/identity"
+	"edgeproxy.io/edgeproxy/test/mangle"
 )
 
 const cluster = `
@@ -96,7 +97,7 @@ func TestWhichPods(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			out := newRig(t, tt.options).Watch("n1", filtertest.Object(t, pod(tt.metadata, `containers: [{name: app}, {name: logs}]`)))
-			app := kubepod.Containers(out.Object.Object)[0]
+			app := containers.Of(out.Object.Object)[0]
 			got := cow.String(app.Env("AZURE_CLIENT_ID"), "value") + "/" + cow.String(app.Env("AZURE_TENANT_ID"), "value")
 			if got != tt.want || out.Unchanged != (tt.want == "/") || filtertest.Reasons(out) != tt.warning {
 				t.Errorf("got %q (unchanged: %t) and warnings %v, want %q and %q", got, out.Unchanged, out.Warnings, tt.want, tt.warning)
@@ -164,12 +165,12 @@ func TestBadOptions(t *testing.T) {
 func TestGarbageNeverFailsOrHidesAPod(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rig := newRig(t, "")
-		rig.Put(filtertest.Mangle(t, rapid.SampledFrom(filtertest.Objects(t, cluster)).Draw(t, "object")))
+		rig.Put(mangle.Object(t, filtertest.Object(t, rapid.SampledFrom(strings.Split(cluster, "\n---\n")).Draw(t, "object"))))
 		in := filtertest.Object(t, pod(bound, `initContainers: [{name: i}], containers: [{name: a, env: [`+clientID+`], volumeMounts: [{mountPath: /v}]}], volumes: [{name: v}]`))
-		if rig.Watch("n1", filtertest.Mangle(t, in)).Object == nil {
+		if rig.Watch("n1", mangle.Object(t, in)).Object == nil {
 			t.Error("the pod was hidden")
 		}
-		if out := rig.Watch("n1", filtertest.Mangle(t, filtertest.Object(t, assignment("n1", secretive)))).Object; out != nil {
+		if out := rig.Watch("n1", mangle.Object(t, filtertest.Object(t, assignment("n1", secretive)))).Object; out != nil {
 			if data, err := out.MarshalJSON(); err != nil || strings.Contains(string(data), "hush") {
 				t.Errorf("got %s, %v", data, err)
 			}

@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -54,7 +53,7 @@ func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.
 			if c == nil {
 				continue
 			}
-			if tenant == "" && f.TenantIDEnv != "" && kubepod.Named(cow.List(c, "env"), f.TenantIDEnv) == nil {
+			if tenant == "" && f.TenantIDEnv != "" && !hasNamed(cow.List(c, "env"), f.TenantIDEnv) {
 				r.Warn("IdentityWithoutTenant", fmt.Sprintf("%s is not set, because AzureIdentity %s/%s has no spec.tenantID; set that, or the filter's option tenantID",
 					f.TenantIDEnv, first.GetNamespace(), first.GetName()))
 			}
@@ -78,7 +77,7 @@ func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.
 
 func missingEnv(container map[string]any, variables []variable) (env []any) {
 	for _, v := range variables {
-		if kubepod.Named(cow.List(container, "env"), v.name) == nil {
+		if !hasNamed(cow.List(container, "env"), v.name) {
 			env = append(env, map[string]any{"name": v.name, "value": v.value})
 		}
 	}
@@ -97,7 +96,7 @@ func missingMount(container map[string]any, volume, mountPath string) []any {
 
 func freeVolumeName(spec map[string]any) string {
 	name := volumeName
-	for n := 2; kubepod.Named(cow.List(spec, "volumes"), name) != nil; n++ {
+	for n := 2; hasNamed(cow.List(spec, "volumes"), name); n++ {
 		name = fmt.Sprintf("%s-%d", volumeName, n)
 	}
 	return name
@@ -111,4 +110,8 @@ func (f *identity) tokenVolume(name string) map[string]any {
 		"name":      name,
 		"projected": map[string]any{"defaultMode": int64(0o644), "sources": []any{map[string]any{"serviceAccountToken": token}}},
 	}
+}
+
+func hasNamed(list []any, name string) bool {
+	return slices.ContainsFunc(list, func(item any) bool { return cow.String(item, "name") == name })
 }

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/containers"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -41,19 +41,19 @@ func (launchPriority) Spec() filter.Spec {
 }
 
 func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
-	containers := kubepod.Containers(pod.Object)
-	managedByKruise := slices.ContainsFunc(containers, func(c kubepod.Container) bool { return c.Env(barrierEnv) != nil })
-	if len(containers) < 2 || managedByKruise {
+	all := containers.Of(pod.Object)
+	managedByKruise := slices.ContainsFunc(all, func(c containers.Container) bool { return c.Env(barrierEnv) != nil })
+	if len(all) < 2 || managedByKruise {
 		return filter.Keep(), nil
 	}
-	priorities, ok := prioritiesOf(pod, containers, r)
+	priorities, ok := prioritiesOf(pod, all, r)
 	if !ok {
 		return filter.Keep(), nil
 	}
 
 	// Whoever waits at all waits for the highest container that is not up yet.
 	awaited := -1
-	for i, c := range containers {
+	for i, c := range all {
 		if c.Status["ready"] != true && !c.Finished() && (awaited < 0 || priorities[i].Cmp(priorities[awaited]) > 0) {
 			awaited = i
 		}
@@ -62,25 +62,25 @@ func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (f
 		return filter.Keep(), nil
 	}
 	held := map[int]map[string]any{}
-	for i, c := range containers {
+	for i, c := range all {
 		if priorities[i].Cmp(priorities[awaited]) < 0 && !everStarted(c.Status) {
-			held[c.Index] = cow.Append(c.Spec, "env", barrier(containers[awaited].Name))
+			held[c.Index] = cow.Append(c.Spec, "env", barrier(all[awaited].Name))
 		}
 	}
 	if len(held) == 0 {
 		return filter.Keep(), nil
 	}
-	return filter.Replace(cow.Object(kubepod.WithSpecs(pod.Object, held))), nil
+	return filter.Replace(cow.Object(containers.WithSpecs(pod.Object, held))), nil
 }
 
 // prioritiesOf returns each container's priority, or warns and reports false.
-func prioritiesOf(pod *unstructured.Unstructured, containers []kubepod.Container, r *filter.Reader) ([]*big.Int, bool) {
+func prioritiesOf(pod *unstructured.Unstructured, all []containers.Container, r *filter.Reader) ([]*big.Int, bool) {
 	order := cow.String(pod.Object, "metadata", "annotations", orderAnnotation)
 	if order != "" && order != ordered {
 		r.Warn("UnknownLaunchOrder", fmt.Sprintf("the annotation %s is ignored, because its value is %q; use %s", orderAnnotation, order, ordered))
 	}
-	priorities, valid := make([]*big.Int, len(containers)), true
-	for i, c := range containers {
+	priorities, valid := make([]*big.Int, len(all)), true
+	for i, c := range all {
 		if order == ordered {
 			priorities[i] = big.NewInt(int64(-i))
 			continue

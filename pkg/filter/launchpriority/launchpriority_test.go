@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
-	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
+	"edgeproxy.io/edgeproxy/pkg/filter/containers"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/launchpriority"
 )
 
@@ -51,7 +51,7 @@ func status(name, fields string) string { return "{name: " + name + ", " + field
 // waits gives "b<a" for a container b that waits for a.
 func waits(pod *unstructured.Unstructured) string {
 	var found []string
-	for _, c := range kubepod.Containers(pod.Object) {
+	for _, c := range containers.Of(pod.Object) {
 		if path := cow.String(c.Env("KRUISE_CONTAINER_BARRIER"), "valueFrom", "fieldRef", "fieldPath"); path != "" {
 			found = append(found, c.Name+"<"+strings.TrimPrefix(path, "waiting for container "))
 		}

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/containers"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -48,11 +48,11 @@ func (sidecar) Spec() filter.Spec {
 }
 
 func (sidecar) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
-	if policy := cow.String(pod.Object, "spec", "restartPolicy"); policy != kubepod.Never && policy != kubepod.OnFailure {
+	if policy := cow.String(pod.Object, "spec", "restartPolicy"); policy != "Never" && policy != "OnFailure" {
 		return filter.Keep(), nil
 	}
-	var mains, sidecars []kubepod.Container
-	for _, c := range kubepod.Containers(pod.Object) {
+	var mains, sidecars []containers.Container
+	for _, c := range containers.Of(pod.Object) {
 		warnOfValueFrom(c, r)
 		if isTrue(c, sidecarEnv) || exitImage(c) != "" {
 			sidecars = append(sidecars, c)
@@ -60,7 +60,7 @@ func (sidecar) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.R
 			mains = append(mains, c)
 		}
 	}
-	working := slices.ContainsFunc(mains, func(c kubepod.Container) bool { return !c.Finished() })
+	working := slices.ContainsFunc(mains, func(c containers.Container) bool { return !c.Finished() })
 	if working || len(mains) == 0 || len(sidecars) == 0 {
 		return filter.Keep(), nil
 	}
@@ -70,13 +70,13 @@ func (sidecar) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.R
 	return stop(pod, mains, sidecars), nil
 }
 
-func isTrue(c kubepod.Container, env string) bool {
+func isTrue(c containers.Container, env string) bool {
 	return strings.EqualFold(cow.String(c.Env(env), "value"), "true")
 }
 
-func exitImage(c kubepod.Container) string { return cow.String(c.Env(imageEnv), "value") }
+func exitImage(c containers.Container) string { return cow.String(c.Env(imageEnv), "value") }
 
-func warnOfValueFrom(c kubepod.Container, r *filter.Reader) {
+func warnOfValueFrom(c containers.Container, r *filter.Reader) {
 	for _, env := range []string{sidecarEnv, imageEnv, ignoreExitEnv} {
 		if c.Env(env)["valueFrom"] != nil {
 			r.Warn("InvalidSidecarMarker", fmt.Sprintf("%s of container %s is ignored, because it comes from valueFrom; give it a literal value", env, c.Name))
@@ -86,7 +86,7 @@ func warnOfValueFrom(c kubepod.Container, r *filter.Reader) {
 
 // swapImages looks at neither the phase nor the sidecars' states, because
 // undoing a swap would restart the sidecar.
-func swapImages(pod *unstructured.Unstructured, sidecars []kubepod.Container) filter.Result {
+func swapImages(pod *unstructured.Unstructured, sidecars []containers.Container) filter.Result {
 	swapped := map[int]map[string]any{}
 	for _, c := range sidecars {
 		if image := exitImage(c); image != "" && image != cow.String(c.Spec, "image") {
@@ -96,15 +96,15 @@ func swapImages(pod *unstructured.Unstructured, sidecars []kubepod.Container) fi
 	if len(swapped) == 0 {
 		return filter.Keep()
 	}
-	return filter.Replace(cow.Object(kubepod.WithSpecs(pod.Object, swapped)))
+	return filter.Replace(cow.Object(containers.WithSpecs(pod.Object, swapped)))
 }
 
-func stop(pod *unstructured.Unstructured, mains, sidecars []kubepod.Container) filter.Result {
+func stop(pod *unstructured.Unstructured, mains, sidecars []containers.Container) filter.Result {
 	switch cow.String(pod.Object, "status", "phase") {
 	case "", pending, succeeded, failed:
 		return filter.Keep()
 	}
-	lingering := slices.ContainsFunc(sidecars, func(c kubepod.Container) bool {
+	lingering := slices.ContainsFunc(sidecars, func(c containers.Container) bool {
 		_, ended := c.Ended()
 		return !ended
 	})
@@ -120,7 +120,7 @@ func stop(pod *unstructured.Unstructured, mains, sidecars []kubepod.Container) f
 }
 
 // finalPhase must give the same answer while the sidecars stop one by one.
-func finalPhase(mains, sidecars []kubepod.Container) string {
+func finalPhase(mains, sidecars []containers.Container) string {
 	var workEnded time.Time
 	for _, c := range mains {
 		if code, _ := c.Ended(); code != 0 {
@@ -138,7 +138,7 @@ func finalPhase(mains, sidecars []kubepod.Container) string {
 	return succeeded
 }
 
-func failedByItself(c kubepod.Container, workEnded time.Time) bool {
+func failedByItself(c containers.Container, workEnded time.Time) bool {
 	code, _ := c.Ended()
 	if code == 0 || !c.Finished() {
 		return false
@@ -152,7 +152,7 @@ func failedByItself(c kubepod.Container, workEnded time.Time) bool {
 }
 
 // finishedAt is zero if the time is unknown.
-func finishedAt(c kubepod.Container) time.Time {
+func finishedAt(c containers.Container) time.Time {
 	at, _ := time.Parse(time.RFC3339, cow.String(c.Status, "state", "terminated", "finishedAt"))
 	return at
 }

@@ -1,12 +1,12 @@
-package sidecar_test
+package sidecar
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
-	"edgeproxy.io/edgeproxy/pkg/filter/sidecar"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 )
 
 const nodes = `
@@ -50,7 +50,7 @@ func (p pod) manifest() string {
 const deleting = `deletionTimestamp: "2030-01-01T00:01:00Z"`
 
 func newRig(t *testing.T) *filtertest.Rig {
-	return filtertest.New(t, nodes, filtertest.Build(t, sidecar.Type(), ""))
+	return filtertest.New(t, nodes, filtertest.Build(t, Type(), ""))
 }
 
 func TestOrdinaryNode(t *testing.T) {
@@ -148,7 +148,7 @@ func TestMarkerFromValueFrom(t *testing.T) {
 
 func TestReadsTheNodeOnlyAtTheEnd(t *testing.T) {
 	rig := newRig(t)
-	if !rig.Chain.ReadsNodeLabel("type") {
+	if !slices.Contains(filtertest.Build(t, Type(), "").Spec().NodeLabels, "type") {
 		t.Error("a node may relabel itself as virtual")
 	}
 	if reads := filtertest.Reads(rig.Watch("ordinary", filtertest.Object(t, pod{"", "Never", "Running", work + logs, ""}.manifest()))); reads != "" {

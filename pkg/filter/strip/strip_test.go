@@ -6,8 +6,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"pgregory.net/rapid"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/strip"
+	"edgeproxy.io/edgeproxy/test/mangle"
 )
 
 const (
@@ -55,7 +57,11 @@ func TestStrip(t *testing.T) {
 }
 
 func TestWritesAreRestoredNotRefused(t *testing.T) {
-	chain, pods := newRig(t, "").Chain, schema.GroupResource{Resource: "pods"}
+	chain, err := filter.NewChain([]filter.Step{{Name: "strip", Filter: filtertest.Build(t, strip.Type(), "")}}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pods := schema.GroupResource{Resource: "pods"}
 	if !chain.AppliesTo(pods) || chain.Shields(pods) {
 		t.Error("strip must apply to pods, and be restorable")
 	}
@@ -103,7 +109,7 @@ func TestBadOptions(t *testing.T) {
 func TestGarbageIsStrippedInOnePass(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rig := newRig(t, "{fields: [/spec/*/*/a, /spec/m/b], resources: [widgets.example.com]}")
-		out := rig.Watch("n1", filtertest.Mangle(t, filtertest.Object(t, widget(bookkeeping, "l: [{a: 1}, {b: 2}], m: {k: {a: 1}, b: 2}"))))
+		out := rig.Watch("n1", mangle.Object(t, filtertest.Object(t, widget(bookkeeping, "l: [{a: 1}, {b: 2}], m: {k: {a: 1}, b: 2}"))))
 		if out.Object == nil || !rig.Watch("n1", out.Object).Unchanged {
 			t.Errorf("got %v", out.Object)
 		}

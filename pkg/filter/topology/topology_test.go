@@ -1,16 +1,15 @@
-package topology_test
+package topology
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"pgregory.net/rapid"
 
-	"edgeproxy.io/edgeproxy/internal/filtertest"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
-	"edgeproxy.io/edgeproxy/pkg/filter/topology"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 )
 
 const nodes = `
@@ -43,7 +42,7 @@ func service(t filtertest.T, annotations string) *unstructured.Unstructured {
 }
 
 func newRig(t filtertest.T, options, annotations string) *filtertest.Rig {
-	rig := filtertest.New(t, nodes, filtertest.Build(t, topology.Type(), options))
+	rig := filtertest.New(t, nodes, filtertest.Build(t, Type(), options))
 	rig.Put(service(t, annotations))
 	return rig
 }
@@ -170,7 +169,7 @@ func TestFallbackSpansSlices(t *testing.T) {
 
 func TestMissingService(t *testing.T) {
 	for options, want := range map[string]string{"": "", "missingService: pass": everywhere} {
-		rig := filtertest.New(t, nodes, filtertest.Build(t, topology.Type(), options))
+		rig := filtertest.New(t, nodes, filtertest.Build(t, Type(), options))
 		for _, obj := range []*unstructured.Unstructured{slice(t, "web-1", everywhere), endpoints(t, everywhere)} {
 			if got := hostsOf(rig.Watch("a1", obj).Object); got != want {
 				t.Errorf("%s with options %q: got %q, want %q", obj.GetKind(), options, got, want)
@@ -237,36 +236,15 @@ func TestReadsAreNarrow(t *testing.T) {
 }
 
 func TestProtectsItsLabels(t *testing.T) {
-	chain := newRig(t, "groupLabel: site", "").Chain
-	for label, want := range map[string]bool{"site": true, "apps.openyurt.io/nodepool": true, "apps.kubeedge.io/belonging-to": false} {
-		if chain.ReadsNodeLabel(label) != want {
-			t.Errorf("ReadsNodeLabel(%s) is not %t", label, want)
-		}
+	got, want := filtertest.Build(t, Type(), "groupLabel: site").Spec().NodeLabels, []string{"site", "apps.openyurt.io/nodepool"}
+	if !slices.Equal(got, want) {
+		t.Errorf("declares the node labels %q, want %q", got, want)
 	}
 }
 
 func TestBadOptions(t *testing.T) {
-	filtertest.Refuses(t, topology.Type(), `groupLabel: ""`, "not a label key")
-	filtertest.Refuses(t, topology.Type(), `groupLabel: "a b"`, "not a label key")
-	filtertest.Refuses(t, topology.Type(), `ungrouped: all`, "use together or own-node")
-	filtertest.Refuses(t, topology.Type(), `missingService: drop`, "use empty or pass")
-}
-
-func TestGarbageIsDeliveredWithoutLeaks(t *testing.T) {
-	objects := []*unstructured.Unstructured{slice(t, "web-1", everywhere), endpoints(t, everywhere+" a2! b1!")}
-	rapid.Check(t, func(t *rapid.T) {
-		annotations := rapid.SampledFrom([]string{byGroup, byHost, byGroup + fallback, byHost + fallback}).Draw(t, "annotations")
-		rig := newRig(t, "", annotations)
-		rig.Put(filtertest.Mangle(t, objects[0]))
-		obj := filtertest.Mangle(t, rapid.SampledFrom(objects).Draw(t, "object"))
-		obj.SetName("web")
-		obj.SetLabels(objects[0].GetLabels())
-		out := rig.Watch("a1", obj)
-		if out.Object == nil {
-			t.Fatal("the object was hidden")
-		}
-		if !strings.HasSuffix(annotations, fallback) && strings.Contains(hostsOf(out.Object), "b1") {
-			t.Errorf("a1 sees another group in %v", out.Object)
-		}
-	})
+	filtertest.Refuses(t, Type(), `groupLabel: ""`, "not a label key")
+	filtertest.Refuses(t, Type(), `groupLabel: "a b"`, "not a label key")
+	filtertest.Refuses(t, Type(), `ungrouped: all`, "use together or own-node")
+	filtertest.Refuses(t, Type(), `missingService: drop`, "use empty or pass")
 }

@@ -1,6 +1,6 @@
-// Package pod reads an unstructured pod: its containers with their statuses, and
-// the changes that make kubelet stop them. Whatever is malformed reads as absent.
-package pod
+// Package containers reads the regular containers of an unstructured pod together
+// with their statuses. Whatever is malformed reads as absent.
+package containers
 
 import (
 	"slices"
@@ -8,45 +8,39 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// The restart policies that let a container finish.
-const (
-	Never     = "Never"
-	OnFailure = "OnFailure"
-)
-
 // Container is an entry of spec.containers.
 type Container struct {
 	Name string
 	// Index is its place in spec.containers.
 	Index int
-	// Spec and Status are shared with the pod. Status is nil until kubelet has
-	// reported one.
+	// Spec and Status are shared with the pod, so edit them with package cow.
+	// Status is nil until kubelet has reported one.
 	Spec, Status map[string]any
-	// RestartPolicy is the container's own, or else the pod's.
-	RestartPolicy string
+
+	restartPolicy string // the container's own, or else the pod's
 }
 
-// Containers returns a pod's regular containers, in order.
-func Containers(pod map[string]any) []Container {
+// Of returns a pod's regular containers, in order.
+func Of(pod map[string]any) []Container {
 	specs, statuses := cow.List(pod, "spec", "containers"), cow.List(pod, "status", "containerStatuses")
 	containers := make([]Container, 0, len(specs))
 	for i, spec := range specs {
-		c := Container{Name: cow.String(spec, "name"), Index: i, Spec: cow.Map(spec), RestartPolicy: cow.String(spec, "restartPolicy")}
+		c := Container{Name: cow.String(spec, "name"), Index: i, Spec: cow.Map(spec), restartPolicy: cow.String(spec, "restartPolicy")}
 		if c.Name == "" {
 			continue
 		}
-		if c.RestartPolicy == "" {
-			c.RestartPolicy = cow.String(pod, "spec", "restartPolicy")
+		if c.restartPolicy == "" {
+			c.restartPolicy = cow.String(pod, "spec", "restartPolicy")
 		}
 		// kubelet sorts statuses by name, not as the spec has them.
-		c.Status = Named(statuses, c.Name)
+		c.Status = lastNamed(statuses, c.Name)
 		containers = append(containers, c)
 	}
 	return containers
 }
 
-// Named returns the last item of a list that has a name, or nil.
-func Named(list []any, name string) map[string]any {
+// lastNamed returns the last item of a list that has a name, or nil.
+func lastNamed(list []any, name string) map[string]any {
 	for _, item := range slices.Backward(list) {
 		if cow.String(item, "name") == name {
 			return cow.Map(item)
@@ -56,7 +50,7 @@ func Named(list []any, name string) map[string]any {
 }
 
 // Env returns the entry that decides an environment variable, or nil.
-func (c Container) Env(name string) map[string]any { return Named(cow.List(c.Spec, "env"), name) }
+func (c Container) Env(name string) map[string]any { return lastNamed(cow.List(c.Spec, "env"), name) }
 
 // Ended returns the container's exit code, if its present state is terminated.
 func (c Container) Ended() (exitCode int64, ended bool) {
@@ -69,7 +63,7 @@ func (c Container) Ended() (exitCode int64, ended bool) {
 // or has failed and will not be tried again.
 func (c Container) Finished() bool {
 	code, ended := c.Ended()
-	return ended && !c.restartedByRule(code) && (code == 0 || c.RestartPolicy == Never)
+	return ended && !c.restartedByRule(code) && (code == 0 || c.restartPolicy == "Never")
 }
 
 // restartedByRule applies restartPolicyRules, every action of which restarts.

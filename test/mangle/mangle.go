@@ -1,4 +1,5 @@
-package filtertest
+// Package mangle makes malformed objects for property tests.
+package mangle
 
 import (
 	"maps"
@@ -10,9 +11,9 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Mangle returns a copy of obj in which a few fields are missing or hold
+// Object returns a copy of obj in which a few fields are missing or hold
 // garbage. Its apiVersion, kind, name and namespace stay.
-func Mangle(t *rapid.T, obj *unstructured.Unstructured) *unstructured.Unstructured {
+func Object(t *rapid.T, obj *unstructured.Unstructured) *unstructured.Unstructured {
 	garbage := rapid.SampledFrom([]any{
 		nil, true, "", "text", int64(-1), int64(math.MaxInt64), 0.5,
 		[]any{}, []any{nil}, []any{"text", int64(1), []any{}}, []any{map[string]any{}},

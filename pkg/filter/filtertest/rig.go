@@ -1,6 +1,7 @@
 package filtertest
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -18,7 +19,8 @@ func build(typ filter.Type, options string) (filter.Filter, error) {
 	return typ.Build(func(into any) error { return yaml.UnmarshalStrict([]byte(options), into) })
 }
 
-// Build makes a filter from options in YAML, which may be empty.
+// Build makes a filter from options in YAML, which may be empty. It does not
+// apply the options' enum and min tags; `edgeproxy validate` does.
 func Build(t T, typ filter.Type, options string) filter.Filter {
 	t.Helper()
 	f, err := build(typ, options)
@@ -36,17 +38,18 @@ func Refuses(t T, typ filter.Type, options, words string) {
 	}
 }
 
-// Rig is a chain over a cache that has no cluster.
+// Rig runs filters, with some objects in place of a cluster. An object's resource
+// is its kind in lower case, with the usual English plural.
 type Rig struct {
-	Cache *cache.Cache
-	Chain *filter.Chain
-
-	t T
+	t     T
+	cache *cache.Cache
+	chain *filter.Chain
 	// pristine holds a deep copy of each object that the cache hands to filters.
 	pristine map[*unstructured.Unstructured]*unstructured.Unstructured
 }
 
-// New chains filters over a cache that holds the objects in manifests.
+// New chains filters. manifests has the Nodes and other objects that they can
+// read, as YAML documents or a List.
 func New(t T, manifests string, filters ...filter.Filter) *Rig {
 	t.Helper()
 	var steps []filter.Step
@@ -58,78 +61,76 @@ func New(t T, manifests string, filters ...filter.Filter) *Rig {
 		t.Fatalf("%v", err)
 	}
 	r := &Rig{
-		Cache: cache.New(nil, cache.Options{}), Chain: chain,
-		t: t, pristine: map[*unstructured.Unstructured]*unstructured.Unstructured{},
+		t: t, cache: cache.New(nil, cache.Options{}), chain: chain,
+		pristine: map[*unstructured.Unstructured]*unstructured.Unstructured{},
 	}
 	for _, resource := range chain.Reads() {
-		r.Cache.Acquire(resource)
+		r.cache.Acquire(resource)
 	}
-	r.Put(Objects(t, manifests)...)
+	r.Put(parse(t, manifests)...)
 	return r
 }
 
-// Put adds objects to the cache, or replaces them.
+// Put adds objects that filters can read, or replaces them.
 func (r *Rig) Put(objects ...*unstructured.Unstructured) {
 	r.t.Helper()
 	for _, obj := range objects {
 		r.pristine[obj] = obj.DeepCopy()
-		if err := r.Cache.Acquire(Resource(obj)).Put(obj); err != nil {
+		if err := r.cache.Acquire(resourceOf(obj)).Put(obj); err != nil {
 			r.t.Fatalf("%v", err)
 		}
 	}
 }
 
-// Resource derives an object's resource from its kind.
-func Resource(obj *unstructured.Unstructured) schema.GroupVersionResource {
+func resourceOf(obj *unstructured.Unstructured) schema.GroupVersionResource {
 	resource, _ := meta.UnsafeGuessKindToResource(obj.GroupVersionKind())
 	return resource
 }
 
-// Request asks for a node's copy of obj, as a list or a watch would.
-func (r *Rig) Request(node string, obj *unstructured.Unstructured) filter.Request {
-	target := filter.NewTarget(node, r.Cache.Store(filter.Nodes()).Get(cache.Key{Name: node}))
-	return filter.Request{Cache: r.Cache, Resource: Resource(obj), Object: obj, Target: target}
+// Watch returns what a node's list or watch makes of obj. The test fails if a
+// filter does.
+func (r *Rig) Watch(node string, obj *unstructured.Unstructured) filter.Outcome {
+	r.t.Helper()
+	return r.requireSuccess(r.Try(node, obj))
 }
 
-// Try runs the chain, with a trace. The test fails if a filter changed its input
-// or an object in the cache.
-func (r *Rig) Try(req filter.Request) filter.Outcome {
+// Get is Watch for a get, or the response to a write, to which watch-only
+// results do not apply.
+func (r *Rig) Get(node string, obj *unstructured.Unstructured) filter.Outcome {
 	r.t.Helper()
-	unchanged := func(obj, pristine *unstructured.Unstructured) {
-		r.t.Helper()
-		if diff := cmp.Diff(pristine.Object, obj.Object); diff != "" {
-			r.t.Errorf("a filter mutated %s %s (-before +after):\n%s", pristine.GetKind(), pristine.GetName(), diff)
-		}
-	}
+	return r.requireSuccess(r.run(node, filter.Request{Object: obj, Direct: true}))
+}
+
+// Try is Watch for a filter that may fail. Its error is in the outcome.
+func (r *Rig) Try(node string, obj *unstructured.Unstructured) filter.Outcome {
+	r.t.Helper()
+	return r.run(node, filter.Request{Object: obj})
+}
+
+func (r *Rig) run(node string, req filter.Request) filter.Outcome {
+	r.t.Helper()
+	req.Cache, req.Resource, req.Explain = r.cache, resourceOf(req.Object), true
+	req.Target = filter.NewTarget(node, r.cache.Store(filter.Nodes()).Get(cache.Key{Name: node}))
 	input := req.Object.DeepCopy()
-	req.Explain = true
-	out := r.Chain.Run(req)
-	unchanged(req.Object, input)
+	out := r.chain.Run(req)
+	r.checkUnmodified(req.Object, input)
 	for obj, pristine := range r.pristine {
-		unchanged(obj, pristine)
+		r.checkUnmodified(obj, pristine)
 	}
 	return out
 }
 
-// Watch returns what a node's list or watch makes of obj. No filter may fail.
-func (r *Rig) Watch(node string, obj *unstructured.Unstructured) filter.Outcome {
+func (r *Rig) checkUnmodified(obj, pristine *unstructured.Unstructured) {
 	r.t.Helper()
-	return r.succeed(r.Request(node, obj))
+	if diff := cmp.Diff(pristine.Object, obj.Object); diff != "" {
+		r.t.Errorf("a filter modified %s %s; edit it with package cow (-before +after):\n%s", pristine.GetKind(), pristine.GetName(), diff)
+	}
 }
 
-// Get is Watch for a get, or the response to a write.
-func (r *Rig) Get(node string, obj *unstructured.Unstructured) filter.Outcome {
+func (r *Rig) requireSuccess(out filter.Outcome) filter.Outcome {
 	r.t.Helper()
-	req := r.Request(node, obj)
-	req.Direct = true
-	return r.succeed(req)
-}
-
-func (r *Rig) succeed(req filter.Request) filter.Outcome {
-	r.t.Helper()
-	out := r.Try(req)
 	if len(out.Errors) > 0 {
-		r.t.Fatalf("filtering %s for %s: %v", req.Object.GetName(), req.Target.Name(), out.Errors)
+		r.t.Fatalf("%v", errors.Join(out.Errors...))
 	}
 	return out
 }

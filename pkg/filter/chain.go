@@ -13,21 +13,22 @@ import (
 
 // Chain is an ordered list of filters. It is safe for concurrent use.
 type Chain struct {
-	steps    []*step
-	nodeKeys nodeKeys
-	observe  func(Observation)
+	steps         []*step
+	protectedKeys protectedKeys
+	observe       func(Observation)
 }
 
 // Observation reports either one run of a filter or the runs that sharing saved.
 type Observation struct {
 	Step string
-	// Reused counts the runs saved. If it is 0, the other fields describe a run.
+	// Reused counts the runs saved. If it is 0, Verdict and Elapsed describe one run.
 	Reused  int
 	Verdict Verdict
 	Elapsed time.Duration
 }
 
-// NewChain orders steps, whose names must differ. observe may be nil.
+// NewChain chains steps, whose names must differ. observe receives the
+// observations for metrics, and may be nil.
 func NewChain(steps []Step, observe func(Observation)) (*Chain, error) {
 	c := &Chain{observe: observe}
 	if observe == nil {
@@ -41,7 +42,7 @@ func NewChain(steps []Step, observe func(Observation)) (*Chain, error) {
 			return nil, fmt.Errorf("filter %s: onError is %q; use %s or %s", s.Name, s.OnError, Hold, Pass)
 		}
 		added := &step{Step: s, spec: s.Filter.Spec(), index: len(c.steps)}
-		c.nodeKeys.declare(added)
+		c.protectedKeys.declare(added)
 		c.steps = append(c.steps, added)
 	}
 	return c, nil
@@ -95,8 +96,8 @@ type Request struct {
 	Direct bool
 	// Explain asks for Outcome.Trace.
 	Explain bool
-	// Unrecorded keeps the run from the chain's observer, and its reads from the
-	// node keys that the chain protects.
+	// Unrecorded leaves no trace of the run: the chain's observer is not called,
+	// and the node labels and annotations that it reads do not become protected.
 	Unrecorded bool
 }
 
@@ -104,11 +105,11 @@ type Request struct {
 type Outcome struct {
 	// Object is the node's copy, or nil if it is hidden or held.
 	Object *unstructured.Unstructured
-	// Direct is the copy for gets, where a watch-only result makes that another.
-	// Only Shared sets it.
+	// Direct is the copy for gets, if a watch-only result makes it differ from
+	// Object. Only Shared sets it.
 	Direct *unstructured.Unstructured
-	// Unchanged means that every filter kept the object. Shared leaves Object nil
-	// then if no filter applies, to save decoding it.
+	// Unchanged means that every filter returned Keep. If no filter applies to the
+	// resource, Shared sets it and leaves Object nil, to save decoding the object.
 	Unchanged bool
 	// Held means that a filter failed and the node keeps whatever it has.
 	Held bool
@@ -127,12 +128,12 @@ type StepTrace struct {
 	Before, After *unstructured.Unstructured
 	WatchOnly     bool
 	Restorable    bool
-	// Reads puts into words each fact that the step read.
+	// Reads describes each thing that the step read, for people.
 	Reads []string
 	Err   error
 }
 
-// Run filters one object for one node, sharing nothing.
+// Run filters one object for one node, and caches nothing.
 func (c *Chain) Run(req Request) Outcome {
 	return c.run(req, nil).Outcome
 }
@@ -141,11 +142,12 @@ func (c *Chain) Run(req Request) Outcome {
 type chainRun struct {
 	Outcome
 	reads
-	applied   []*step // those that had a say
+	applied   []*step // the steps whose filter ran, or whose cached run was used
 	watchOnly bool    // whether one of them made a watch-only change
 }
 
-func (c *Chain) run(req Request, m *memo) chainRun {
+// run is Run with a cache of the steps' runs on this object, which may be nil.
+func (c *Chain) run(req Request, runs *stepCache) chainRun {
 	out := chainRun{Outcome: Outcome{Object: req.Object}}
 	for _, s := range c.steps {
 		if !s.appliesTo(req.Resource.GroupResource()) {
@@ -153,14 +155,10 @@ func (c *Chain) run(req Request, m *memo) chainRun {
 		}
 		before := out.Object
 		run, verdict := &stepRun{}, Skipped
-		var selection reads
-		if s.NodeSelector != nil && !s.NodeSelector.Empty() {
-			q := question{kind: askSelector, selector: &s.NodeSelector}
-			selection.path = []exchange{{q, req.Target.answer(q)}}
-			out.merge(selection)
-		}
-		if selection.path == nil || selection.path[0].ok {
-			run = c.runStep(s, before, req, m)
+		selected, stepReads := s.selects(req.Target)
+		out.merge(stepReads)
+		if selected {
+			run = c.runStep(s, before, req, runs)
 			verdict = run.verdict()
 			if req.Direct && run.result.watchOnly {
 				verdict = Kept
@@ -168,10 +166,10 @@ func (c *Chain) run(req Request, m *memo) chainRun {
 			out.add(s, run, verdict)
 		}
 		if req.Explain {
-			selection.merge(run.reads)
+			stepReads.merge(run.reads)
 			out.Trace = append(out.Trace, StepTrace{
 				Name: s.Name, Verdict: verdict, Before: before, After: out.Object, Err: run.err,
-				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, Reads: selection.describe(req.Cache),
+				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, Reads: stepReads.describe(req.Cache),
 			})
 		}
 		if out.Object == nil {
@@ -182,6 +180,7 @@ func (c *Chain) run(req Request, m *memo) chainRun {
 	return out
 }
 
+// add applies one step's run to the outcome.
 func (out *chainRun) add(s *step, run *stepRun, verdict Verdict) {
 	out.merge(run.reads)
 	out.applied = append(out.applied, s)
@@ -199,25 +198,25 @@ func (out *chainRun) add(s *step, run *stepRun, verdict Verdict) {
 	}
 }
 
-func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, m *memo) *stepRun {
-	key := memoKey{s, obj}
-	if run := m.find(key, req.Target); run != nil {
+func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, runs *stepCache) *stepRun {
+	key := stepInput{s, obj}
+	if run := runs.find(key, req.Target); run != nil {
 		c.observe(Observation{Step: s.Name, Reused: 1})
 		return run
 	}
 	run := s.run(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target})
 	if !req.Unrecorded {
-		c.nodeKeys.learn(run.reads)
+		c.protectedKeys.addReads(run.reads)
 		c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
 	}
-	m.insert(key, req.Target, run)
+	runs.insert(key, req.Target, run)
 	return run
 }
 
 func (r reads) describe(c *cache.Cache) []string {
 	var words []string
-	for _, e := range r.path {
-		words = append(words, e.String())
+	for _, read := range r.nodeReads {
+		words = append(words, read.String())
 	}
 	for _, f := range r.facts {
 		words = appendNew(words, f.describe(c))

@@ -14,29 +14,29 @@ const (
 	factExists factKind = iota
 	factLabel
 	factAnnotation
-	factContent
+	factContent // the whole object
 	factList    // the content of the objects that match
 	factMembers // only which objects match
 )
 
-// subject is the part of the cluster that a fact is about: one object, if the
-// query has a name, or else all that match the query.
-type subject struct {
+// resourceQuery selects the objects that a fact is about: one, if the query has
+// a name, or else all that match.
+type resourceQuery struct {
 	resource schema.GroupVersionResource
 	query    cache.Query
 }
 
-// fact is something that a filter read about the cluster. It is the same for
-// every node.
+// fact is something that a filter read about the cluster, such as one label of
+// one object. Unlike the answer to a question, it is the same for every node.
 type fact struct {
-	subject
+	resourceQuery
 	kind factKind
 	key  string // of the label or annotation
 }
 
-// subjectsOf lists the subjects that can include o, given the label keys by
-// which filters have listed its resource.
-func subjectsOf(resource schema.GroupVersionResource, o *cache.Object, labelKeys map[string]int) []subject {
+// queriesMatching lists every query that selects o and that a filter can have
+// made. labelKeys are the keys by which filters have listed its resource.
+func queriesMatching(resource schema.GroupVersionResource, o *cache.Object, labelKeys map[string]int) []resourceQuery {
 	if o == nil {
 		return nil
 	}
@@ -46,18 +46,18 @@ func subjectsOf(resource schema.GroupVersionResource, o *cache.Object, labelKeys
 		matches = append(matches, cache.LabelMatch{Key: key, Value: value, Absent: !ok})
 	}
 	key := o.Key()
-	subjects := []subject{{resource, cache.Query{Namespace: key.Namespace, Name: key.Name}}}
+	queries := []resourceQuery{{resource, cache.Query{Namespace: key.Namespace, Name: key.Name}}}
 	for _, match := range matches {
-		subjects = append(subjects, subject{resource, cache.Query{Label: match}})
+		queries = append(queries, resourceQuery{resource, cache.Query{Label: match}})
 		if key.Namespace != "" {
-			subjects = append(subjects, subject{resource, cache.Query{Namespace: key.Namespace, Label: match}})
+			queries = append(queries, resourceQuery{resource, cache.Query{Namespace: key.Namespace, Label: match}})
 		}
 	}
-	return subjects
+	return queries
 }
 
-// of answers a fact about one object, which may be nil.
-func (f fact) of(o *cache.Object) (a answer) {
+// evaluate returns the fact's value for one object, which may be nil.
+func (f fact) evaluate(o *cache.Object) (a answer) {
 	switch {
 	case o == nil:
 	case f.kind == factLabel:
@@ -70,9 +70,9 @@ func (f fact) of(o *cache.Object) (a answer) {
 	return a
 }
 
-// alteredBy reports whether a change within the fact's subject alters the fact.
-func (f fact) alteredBy(c cache.Change) bool {
-	return f.kind == factContent || f.kind == factList || f.of(c.Old) != f.of(c.New)
+// changedBy reports whether a change to an object in the fact's query changes the fact.
+func (f fact) changedBy(c cache.Change) bool {
+	return f.kind == factContent || f.kind == factList || f.evaluate(c.Old) != f.evaluate(c.New)
 }
 
 // describe puts the fact and its present value into words.
@@ -96,7 +96,7 @@ func (f fact) describe(c *cache.Cache) string {
 		what += q.Namespace + "/"
 	}
 	what += q.Name
-	a := f.of(store.Get(cache.Key{Namespace: q.Namespace, Name: q.Name}))
+	a := f.evaluate(store.Get(cache.Key{Namespace: q.Namespace, Name: q.Name}))
 	switch {
 	case f.kind == factLabel:
 		return fmt.Sprintf("%s: label %s %s", what, f.key, a)

@@ -1,10 +1,3 @@
-// Package filter decides what each node sees.
-//
-// A Filter is a pure function from an object to the node's copy of it. It reads
-// the target node and other objects only through a Reader, which records each
-// read. A Chain runs filters in order. Shared uses the recorded reads to run
-// the chain once for all nodes that agree on them, and to know which results a
-// change in the cluster outdates.
 package filter
 
 import (
@@ -17,13 +10,9 @@ type Filter interface {
 	// Spec says what the filter applies to and reads, and never changes.
 	Spec() Spec
 
-	// Apply must depend on nothing but obj and what it reads through r. It must
-	// not change obj or anything that r returns, but its result may share parts
-	// with them. It may be called concurrently.
-	//
-	// A result may not differ from obj in apiVersion, kind, name, namespace, UID,
-	// resourceVersion, deletionTimestamp or, for a pod, spec.nodeName. That, an
-	// error or a panic affects this one object, as the step's OnError says.
+	// Apply returns the node's copy of obj. It must depend on nothing but obj and
+	// what it reads through r, and modify neither. The package comment has the
+	// whole contract.
 	Apply(obj *unstructured.Unstructured, r *Reader) (Result, error)
 }
 
@@ -45,9 +34,9 @@ type Spec struct {
 	Reads []schema.GroupVersionResource
 
 	// NodeLabels and NodeAnnotations are the keys that the filter reads on
-	// nodes, which nodes may therefore not change. Keys that it is seen to read
-	// are protected too, but only from the first read on, and not if it reads
-	// whole Node objects.
+	// nodes. The proxy refuses a node's write that changes one. A key that the
+	// filter reads without declaring it is protected only from the first read on,
+	// and not at all if the filter reads it from a whole Node object.
 	NodeLabels, NodeAnnotations []string
 
 	// Restorable promises that the filter only removes fields, and that these may
@@ -55,7 +44,7 @@ type Spec struct {
 	Restorable bool
 }
 
-// Result is a filter's verdict on one object. The zero value is Keep().
+// Result is what a filter decides for one object. The zero value is Keep().
 type Result struct {
 	object    *unstructured.Unstructured
 	hidden    bool

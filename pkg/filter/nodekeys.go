@@ -8,22 +8,23 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// nodeKeys is the set of node labels and annotations that a chain declares or
-// has been seen to read, as the questions that would read them.
-type nodeKeys struct{ questions sync.Map }
+// protectedKeys are the labels and annotations that nodes may not change, because
+// a filter declares or has read them. Each is stored as the question that reads it.
+type protectedKeys struct{ questions sync.Map }
 
-func (k *nodeKeys) add(kind questionKind, key string) {
-	if q := (question{kind: kind, key: key}); !k.has(kind, key) {
-		k.questions.Store(q, true)
+func (k *protectedKeys) add(kind questionKind, key string) {
+	if !k.has(kind, key) {
+		k.questions.Store(question{kind: kind, key: key}, true)
 	}
 }
 
-func (k *nodeKeys) has(kind questionKind, key string) bool {
+func (k *protectedKeys) has(kind questionKind, key string) bool {
 	_, ok := k.questions.Load(question{kind: kind, key: key})
 	return ok
 }
 
-func (k *nodeKeys) declare(s *step) {
+// declare adds the keys in a step's Spec and NodeSelector, and fills s.declared.
+func (k *protectedKeys) declare(s *step) {
 	s.declared = []question{{kind: askExists}}
 	for _, key := range s.spec.NodeLabels {
 		k.add(askLabel, key)
@@ -42,11 +43,12 @@ func (k *nodeKeys) declare(s *step) {
 	}
 }
 
-func (k *nodeKeys) learn(r reads) {
-	for _, e := range r.path {
-		switch e.kind {
+// addReads adds the keys that a run read, on the target or on any other node.
+func (k *protectedKeys) addReads(r reads) {
+	for _, read := range r.nodeReads {
+		switch read.kind {
 		case askLabel, askAnnotation:
-			k.add(e.kind, e.key)
+			k.add(read.kind, read.key)
 		case askLabels:
 			k.add(askLabel, AnyKey)
 		case askAnnotations:
@@ -68,16 +70,17 @@ func (k *nodeKeys) learn(r reads) {
 
 // ReadsNodeLabel reports whether a node could alter what it sees by changing a label.
 func (c *Chain) ReadsNodeLabel(key string) bool {
-	return c.nodeKeys.has(askLabel, key) || c.nodeKeys.has(askLabel, AnyKey)
+	return c.protectedKeys.has(askLabel, key) || c.protectedKeys.has(askLabel, AnyKey)
 }
 
 // ReadsNodeAnnotation is ReadsNodeLabel for an annotation.
 func (c *Chain) ReadsNodeAnnotation(key string) bool {
-	return c.nodeKeys.has(askAnnotation, key) || c.nodeKeys.has(askAnnotation, AnyKey)
+	return c.protectedKeys.has(askAnnotation, key) || c.protectedKeys.has(askAnnotation, AnyKey)
 }
 
-// Signature sums up all that the filters of a resource declare that they read
-// about a node. Nodes with equal signatures share every general result.
+// Signature encodes a node's values of all that the filters of a resource declare
+// that they read about it. A result that depends on nothing else about the node
+// is called general: it is valid for every node with the same signature.
 func (c *Chain) Signature(resource schema.GroupResource, t *Target) string {
 	var signature []byte
 	for _, s := range c.steps {
@@ -91,29 +94,33 @@ func (c *Chain) Signature(resource schema.GroupResource, t *Target) string {
 	return string(signature)
 }
 
-// signatureAnswers reports whether nodes with equal signatures agree on all of some questions.
-func (c *Chain) signatureAnswers(resource schema.GroupResource, asked []question) bool {
-	return !slices.ContainsFunc(asked, func(q question) bool {
-		return !slices.ContainsFunc(c.steps, func(s *step) bool { return s.appliesTo(resource) && slices.Contains(s.declared, q) })
-	})
+// signatureCovers reports whether a signature has the answer to each of asked.
+func (c *Chain) signatureCovers(resource schema.GroupResource, asked []question) bool {
+	for _, q := range asked {
+		declares := func(s *step) bool { return s.appliesTo(resource) && slices.Contains(s.declared, q) }
+		if !slices.ContainsFunc(c.steps, declares) {
+			return false
+		}
+	}
+	return true
 }
 
-// Distinguishes reports whether the results so far may differ between two
-// states of one node.
+// Distinguishes reports whether two states of one node differ in anything that
+// the filters declare or have read, so that its results may have changed.
 func (c *Chain) Distinguishes(a, b *Target) bool {
 	return a.exists != b.exists ||
 		differs(a.labels, b.labels, c.ReadsNodeLabel) ||
 		differs(a.annotations, b.annotations, c.ReadsNodeAnnotation)
 }
 
-func differs(a, b map[string]string, matters func(key string) bool) bool {
+func differs(a, b map[string]string, isRead func(key string) bool) bool {
 	for key, value := range a {
-		if other, ok := b[key]; (!ok || other != value) && matters(key) {
+		if other, ok := b[key]; (!ok || other != value) && isRead(key) {
 			return true
 		}
 	}
 	for key := range b {
-		if _, ok := a[key]; !ok && matters(key) {
+		if _, ok := a[key]; !ok && isRead(key) {
 			return true
 		}
 	}

@@ -18,13 +18,13 @@ func Nodes() schema.GroupVersionResource {
 
 // reads is what one run depended on.
 type reads struct {
-	path  []exchange
-	facts []fact
+	nodeReads []nodeRead // about the target node, in order and without repeats
+	facts     []fact     // about the rest of the cluster
 }
 
 func (r *reads) merge(other reads) {
-	for _, e := range other.path {
-		r.path = appendNew(r.path, e)
+	for _, read := range other.nodeReads {
+		r.nodeReads = appendNew(r.nodeReads, read)
 	}
 	if r.facts == nil {
 		r.facts = slices.Clip(other.facts)
@@ -40,8 +40,8 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-// Reader is a filter's only view of the world. It records every read, misses
-// included, and is valid during one call of Apply.
+// Reader is how a filter reads the target node and other objects. It records
+// every read, also one that finds nothing, and is valid during one call of Apply.
 type Reader struct {
 	cache    *cache.Cache
 	step     *step
@@ -67,7 +67,7 @@ func (r *Reader) Warn(reason, message string) {
 
 // Object refers to another object. Nothing is read until a method is called.
 func (r *Reader) Object(resource schema.GroupVersionResource, namespace, name string) Ref {
-	return Ref{r, subject{resource, cache.Query{Namespace: namespace, Name: name}}}
+	return Ref{r, resourceQuery{resource, cache.Query{Namespace: namespace, Name: name}}}
 }
 
 // List reads the objects of a namespace, or of all if it is empty, sorted by
@@ -79,7 +79,7 @@ func (r *Reader) List(resource schema.GroupVersionResource, namespace string) []
 // ListLabelled is List for the objects whose label key has value.
 func (r *Reader) ListLabelled(resource schema.GroupVersionResource, namespace, key, value string) []*unstructured.Unstructured {
 	q := cache.Query{Namespace: namespace, Label: cache.LabelMatch{Key: key, Value: value}}
-	objects := r.record(fact{subject: subject{resource, q}, kind: factList}).List(q)
+	objects := r.record(fact{resourceQuery: resourceQuery{resource, q}, kind: factList}).List(q)
 	decoded := make([]*unstructured.Unstructured, len(objects))
 	for i, o := range objects {
 		decoded[i] = r.cache.Decode(o)
@@ -98,19 +98,21 @@ func (r *Reader) NodesWithout(key string) sets.Set[string] {
 }
 
 func (r *Reader) nodes(match cache.LabelMatch) sets.Set[string] {
-	return r.record(fact{subject: subject{Nodes(), cache.Query{Label: match}}, kind: factMembers}).Names(match)
+	return r.record(fact{resourceQuery: resourceQuery{Nodes(), cache.Query{Label: match}}, kind: factMembers}).Names(match)
 }
 
+// ask records a question about the target node, and answers it.
 func (r *Reader) ask(q question) answer {
 	a := r.target.answer(q)
-	r.path = appendNew(r.path, exchange{q, a})
+	r.nodeReads = appendNew(r.nodeReads, nodeRead{q, a})
 	return a
 }
 
-// record notes a read and returns the store to read from. Its panics become the
-// filter's error.
+// record records a fact, and returns the store from which to read it. It panics
+// if the filter may not read that, which step.apply turns into the filter's error.
 func (r *Reader) record(f fact) *cache.Store {
-	if label := f.query.Label; label.Key == "" && (f.kind == factMembers || label != cache.LabelMatch{}) {
+	byLabel := f.kind == factMembers || f.query.Label != cache.LabelMatch{}
+	if byLabel && f.query.Label.Key == "" {
 		panic("it read a label with an empty key")
 	}
 	if f.resource != Nodes() && !slices.Contains(r.step.spec.Reads, f.resource) {
@@ -131,11 +133,11 @@ func (r *Reader) record(f fact) *cache.Store {
 // Get: the filter runs again only when what it read changes.
 type Ref struct {
 	r *Reader
-	subject
+	resourceQuery
 }
 
 func (ref Ref) read(kind factKind, key string) (fact, *cache.Object) {
-	f := fact{ref.subject, kind, key}
+	f := fact{ref.resourceQuery, kind, key}
 	if ref.query.Name == "" {
 		return f, nil
 	}
@@ -151,14 +153,14 @@ func (ref Ref) Exists() bool {
 // Label reads one label. A missing object has none.
 func (ref Ref) Label(key string) (value string, ok bool) {
 	f, o := ref.read(factLabel, key)
-	a := f.of(o)
+	a := f.evaluate(o)
 	return a.value, a.ok
 }
 
 // Annotation reads one annotation. A missing object has none.
 func (ref Ref) Annotation(key string) (value string, ok bool) {
 	f, o := ref.read(factAnnotation, key)
-	a := f.of(o)
+	a := f.evaluate(o)
 	return a.value, a.ok
 }
 

@@ -9,10 +9,11 @@ import (
 )
 
 // Shared runs a chain once for each object and distinct set of answers about
-// the node, and keeps the results until something that they read changes. T is
-// the form in which the caller keeps a result.
+// the node, and caches the results until something that they read changes. T is
+// the form in which the caller wants a result.
 //
-// Call its methods only while the cache is frozen, and pass it every change.
+// It is not safe for concurrent use. Call its methods only while the cache is
+// frozen, and pass each of the cache's changes to Invalidate.
 type Shared[T any] struct {
 	chain  *Chain
 	cache  *cache.Cache
@@ -20,58 +21,59 @@ type Shared[T any] struct {
 
 	entries map[*cache.Object]*entry[T]
 	results int
-	// watched holds the facts that results have read, and labelKeys counts the
-	// keys in its subjects' label matches.
-	watched   map[subject][]*watchedFact[T]
+	// dependencies are the facts that the cached results have read.
+	dependencies map[resourceQuery][]*dependency[T]
+	// labelKeys counts the queries in dependencies that select by each label key.
 	labelKeys map[schema.GroupVersionResource]map[string]int
 
-	memos  memos
-	reuses []int // by step, since the last Report
-	epoch  uint32
+	stepCaches stepCaches
+	reuses     []int  // by step, since the last Report
+	generation uint32 // counts the calls of Mark
 }
 
-// Finish turns a new outcome into what Shared.Get returns. Of one object's values
-// with equal sums only the first is kept: many groups get the same copy of a
-// slice in which they have no endpoint, or of an object that a rule leaves alone.
+// Finish turns a new outcome into the value that Shared.Get returns, and its hash.
+// One object's values with equal hashes are stored once. That is common: all
+// groups with no endpoint in an EndpointSlice get the same copy of it.
 type Finish[T any] func(resource schema.GroupVersionResource, source *cache.Object, outcome Outcome) (value T, sum uint64)
 
-// entry holds the results for one version of one object.
+// entry has the results for one version of one object.
 type entry[T any] struct {
 	resource schema.GroupVersionResource
 	source   *cache.Object
-	results  tree[result[T]]
-	memo     memo
-	// values holds the results' values by sum, where results differ between nodes.
+	results  decisionTree[result[T]]
+	steps    stepCache
+	// values has the distinct values by hash, if the results depend on the node.
 	values map[uint64]T
 }
 
 type result[T any] struct {
-	value   T
-	facts   []*watchedFact[T]
-	applied []*step
-	// general says that it holds for every node of the same signature.
-	general bool
-	epoch   uint32 // of its last use
+	value        T
+	dependencies []*dependency[T]
+	applied      []*step
+	// general says that it is valid for every node with the same Chain.Signature.
+	general    bool
+	generation uint32 // of its last use
 }
 
-type watchedFact[T any] struct {
+// dependency is a fact with the entries whose results have read it.
+type dependency[T any] struct {
 	fact
-	readers map[*entry[T]]int // how many of the entry's results read it
-	altered bool
+	dependents map[*entry[T]]int // how many of the entry's results read it
+	changed    bool              // set by Invalidate, just before it drops those results
 }
 
 // NewShared shares the results of chain over c.
 func NewShared[T any](chain *Chain, c *cache.Cache, finish Finish[T]) *Shared[T] {
 	return &Shared[T]{
 		chain: chain, cache: c, finish: finish,
-		entries:   map[*cache.Object]*entry[T]{},
-		watched:   map[subject][]*watchedFact[T]{},
-		labelKeys: map[schema.GroupVersionResource]map[string]int{},
-		reuses:    make([]int, len(chain.steps)),
+		entries:      map[*cache.Object]*entry[T]{},
+		dependencies: map[resourceQuery][]*dependency[T]{},
+		labelKeys:    map[schema.GroupVersionResource]map[string]int{},
+		reuses:       make([]int, len(chain.steps)),
 	}
 }
 
-// Len counts the results that are kept.
+// Len counts the cached results.
 func (s *Shared[T]) Len() int { return s.results }
 
 // Get returns a node's result for an object that is in the cache.
@@ -80,8 +82,8 @@ func (s *Shared[T]) Get(resource schema.GroupVersionResource, source *cache.Obje
 	return value
 }
 
-// General returns a result that is already known, and that holds for every node
-// with the target's Chain.Signature.
+// General returns the target's result if it is cached, and valid for every node
+// with the target's Chain.Signature. It runs no filter.
 func (s *Shared[T]) General(source *cache.Object, target *Target) (value T, ok bool) {
 	if e := s.entries[source]; e != nil {
 		if r := e.results.find(target); r != nil && r.general {
@@ -109,48 +111,53 @@ func (s *Shared[T]) GetAll(resource schema.GroupVersionResource, source *cache.O
 	for _, step := range r.applied {
 		s.reuses[step.index] += reused
 	}
-	r.epoch = s.epoch
+	r.generation = s.generation
 	return r.value, r.general
 }
 
+// compute runs the chain, and caches the result with its dependencies.
 func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 	run := chainRun{Outcome: Outcome{Unchanged: true}}
 	if s.chain.AppliesTo(e.resource.GroupResource()) {
-		if e.memo.object == nil {
-			e.memo.object = s.cache.Decode(e.source)
+		if e.steps.object == nil {
+			e.steps.object = s.cache.Decode(e.source)
 		}
-		req := Request{Cache: s.cache, Resource: e.resource, Object: e.memo.object, Target: target}
-		if run = s.chain.run(req, &e.memo); run.watchOnly && run.Object != nil {
+		req := Request{Cache: s.cache, Resource: e.resource, Object: e.steps.object, Target: target}
+		run = s.chain.run(req, &e.steps)
+		if run.watchOnly && run.Object != nil {
 			req.Direct = true
-			direct := s.chain.run(req, &e.memo)
+			direct := s.chain.run(req, &e.steps)
 			run.Direct = direct.Object
 			run.merge(direct.reads)
 		}
-		if len(run.path) > 0 {
-			s.memos.keep(&e.memo, len(e.source.JSON()))
+		if len(run.nodeReads) > 0 {
+			s.stepCaches.count(&e.steps, len(e.source.JSON()))
 		} else {
-			s.memos.empty(&e.memo) // every node has this one result
+			s.stepCaches.evict(&e.steps) // every node has this one result
 		}
 	}
 	value, sum := s.finish(e.resource, e.source, run.Outcome)
-	if len(run.path) > 0 {
+	if len(run.nodeReads) > 0 {
 		value = e.intern(value, sum)
 	}
 	r := &result[T]{value: value, applied: run.applied}
 	for _, f := range run.facts {
-		if w := s.watch(f); !slices.Contains(r.facts, w) {
-			w.readers[e]++
-			r.facts = append(r.facts, w)
+		d := s.dependencyOn(f)
+		if !slices.Contains(r.dependencies, d) {
+			d.dependents[e]++
+			r.dependencies = append(r.dependencies, d)
 		}
 	}
-	r.general = s.chain.signatureAnswers(e.resource.GroupResource(), e.results.insert(target, run.path, r))
+	asked := e.results.insert(target, run.nodeReads, r)
+	r.general = s.chain.signatureCovers(e.resource.GroupResource(), asked)
 	s.results++
 	return r
 }
 
+// intern returns the entry's first value with this hash.
 func (e *entry[T]) intern(value T, sum uint64) T {
-	if kept, ok := e.values[sum]; ok {
-		return kept
+	if first, ok := e.values[sum]; ok {
+		return first
 	}
 	if e.values == nil {
 		e.values = map[uint64]T{}
@@ -159,48 +166,50 @@ func (e *entry[T]) intern(value T, sum uint64) T {
 	return value
 }
 
-func (s *Shared[T]) watch(f fact) *watchedFact[T] {
-	facts := s.watched[f.subject]
-	for _, w := range facts {
-		if w.kind == f.kind && w.key == f.key {
-			return w
+// dependencyOn finds or adds the dependency on a fact.
+func (s *Shared[T]) dependencyOn(f fact) *dependency[T] {
+	facts := s.dependencies[f.resourceQuery]
+	for _, d := range facts {
+		if d.kind == f.kind && d.key == f.key {
+			return d
 		}
 	}
 	if facts == nil {
-		s.countLabelKey(f.subject, 1)
+		s.countLabelKey(f.resourceQuery, 1)
 	}
-	w := &watchedFact[T]{fact: f, readers: map[*entry[T]]int{}}
-	s.watched[f.subject] = append(facts, w)
-	return w
+	d := &dependency[T]{fact: f, dependents: map[*entry[T]]int{}}
+	s.dependencies[f.resourceQuery] = append(facts, d)
+	return d
 }
 
-func (s *Shared[T]) countLabelKey(sub subject, delta int) {
-	key := sub.query.Label.Key
+func (s *Shared[T]) countLabelKey(q resourceQuery, delta int) {
+	key := q.query.Label.Key
 	if key == "" {
 		return
 	}
-	if s.labelKeys[sub.resource] == nil {
-		s.labelKeys[sub.resource] = map[string]int{}
+	if s.labelKeys[q.resource] == nil {
+		s.labelKeys[q.resource] = map[string]int{}
 	}
-	keys := s.labelKeys[sub.resource]
-	if keys[key] += delta; keys[key] == 0 {
+	keys := s.labelKeys[q.resource]
+	keys[key] += delta
+	if keys[key] == 0 {
 		delete(keys, key)
 	}
 }
 
-// drop forgets the results of an entry that pick chooses.
-func (s *Shared[T]) drop(e *entry[T], pick func([]exchange, *result[T]) bool) {
-	empty := e.results.prune(make([]exchange, 0, 8), func(path []exchange, r *result[T]) bool {
-		if !pick(path, r) {
+// drop removes those of an entry's results for which shouldDrop returns true.
+func (s *Shared[T]) drop(e *entry[T], shouldDrop func([]nodeRead, *result[T]) bool) {
+	empty := e.results.prune(make([]nodeRead, 0, 8), func(path []nodeRead, r *result[T]) bool {
+		if !shouldDrop(path, r) {
 			return false
 		}
-		// The steps' runs are valid only while a result watches their facts, and the
-		// values must not outlive their results.
-		s.memos.empty(&e.memo)
+		// Without this result, nothing would notice a change to what its cached
+		// step runs read, and its interned value would never be freed.
+		s.stepCaches.evict(&e.steps)
 		e.values = nil
 		s.results--
-		for _, w := range r.facts {
-			s.unwatch(w, e)
+		for _, d := range r.dependencies {
+			s.removeDependent(d, e)
 		}
 		return true
 	})
@@ -209,53 +218,55 @@ func (s *Shared[T]) drop(e *entry[T], pick func([]exchange, *result[T]) bool) {
 	}
 }
 
-func (s *Shared[T]) unwatch(w *watchedFact[T], e *entry[T]) {
-	if w.readers[e]--; w.readers[e] == 0 {
-		delete(w.readers, e)
+func (s *Shared[T]) removeDependent(d *dependency[T], e *entry[T]) {
+	d.dependents[e]--
+	if d.dependents[e] == 0 {
+		delete(d.dependents, e)
 	}
-	if len(w.readers) > 0 {
+	if len(d.dependents) > 0 {
 		return
 	}
-	if rest := slices.DeleteFunc(s.watched[w.subject], func(other *watchedFact[T]) bool { return other == w }); len(rest) > 0 {
-		s.watched[w.subject] = rest
+	rest := slices.DeleteFunc(s.dependencies[d.resourceQuery], func(other *dependency[T]) bool { return other == d })
+	if len(rest) > 0 {
+		s.dependencies[d.resourceQuery] = rest
 		return
 	}
-	delete(s.watched, w.subject)
-	s.countLabelKey(w.subject, -1)
+	delete(s.dependencies, d.resourceQuery)
+	s.countLabelKey(d.resourceQuery, -1)
 }
 
-// Invalidate forgets the results that a change outdates. Those of the changed
-// object itself are forgotten too, but not listed in the answer.
+// Invalidate drops the results that read something which the change alters, and
+// returns them. It drops those of the changed object too, but does not list them.
 func (s *Shared[T]) Invalidate(c cache.Change) Stale {
 	if e := s.entries[c.Old]; e != nil {
-		s.drop(e, func([]exchange, *result[T]) bool { return true })
+		s.drop(e, func([]nodeRead, *result[T]) bool { return true })
 	}
 
-	var readers map[*entry[T]]bool
+	var dependents map[*entry[T]]bool
 	keys := s.labelKeys[c.Resource]
-	for _, sub := range append(subjectsOf(c.Resource, c.Old, keys), subjectsOf(c.Resource, c.New, keys)...) {
-		for _, w := range s.watched[sub] {
-			if w.altered || !w.alteredBy(c) {
+	for _, q := range append(queriesMatching(c.Resource, c.Old, keys), queriesMatching(c.Resource, c.New, keys)...) {
+		for _, d := range s.dependencies[q] {
+			if d.changed || !d.changedBy(c) {
 				continue
 			}
-			// It loses every reader below, and is forgotten with the last.
-			w.altered = true
-			if readers == nil {
-				readers = map[*entry[T]]bool{}
+			// The flag needs no reset: d goes when its last result is dropped below.
+			d.changed = true
+			if dependents == nil {
+				dependents = map[*entry[T]]bool{}
 			}
-			for e := range w.readers {
-				readers[e] = true
+			for e := range d.dependents {
+				dependents[e] = true
 			}
 		}
 	}
 
 	var stale Stale
-	for e := range readers {
+	for e := range dependents {
 		stale.Objects = append(stale.Objects, StaleObject{e.resource, e.source})
-		s.drop(e, func(path []exchange, r *result[T]) bool {
-			outdated := slices.ContainsFunc(r.facts, func(w *watchedFact[T]) bool { return w.altered })
+		s.drop(e, func(path []nodeRead, r *result[T]) bool {
+			outdated := slices.ContainsFunc(r.dependencies, func(d *dependency[T]) bool { return d.changed })
 			if outdated {
-				stale.addPath(path)
+				stale.add(path)
 			}
 			return outdated
 		})
@@ -263,14 +274,14 @@ func (s *Shared[T]) Invalidate(c cache.Change) Stale {
 	return stale
 }
 
-// Mark starts a collection. Get every result that is still in use, then Sweep.
-func (s *Shared[T]) Mark() { s.epoch++ }
+// Mark starts a mark-and-sweep. Get every result that is still in use, then Sweep.
+func (s *Shared[T]) Mark() { s.generation++ }
 
-// Sweep forgets the results that were not asked for since Mark.
+// Sweep drops the results that were not asked for since Mark.
 func (s *Shared[T]) Sweep() {
-	s.memos.emptyAll()
+	s.stepCaches.evictAll()
 	for _, e := range s.entries {
-		s.drop(e, func(_ []exchange, r *result[T]) bool { return r.epoch != s.epoch })
+		s.drop(e, func(_ []nodeRead, r *result[T]) bool { return r.generation != s.generation })
 	}
 }
 

@@ -8,17 +8,17 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
-// maxStalePaths is where testing a node against each path stops being cheaper
-// than looking its result up.
-const maxStalePaths = 8
+// maxStaleReadSets bounds Stale.readSets. With more, it is cheaper to look up
+// every node's result than to test the node against each set.
+const maxStaleReadSets = 8
 
 // Stale names the results that a change outdated.
 type Stale struct {
 	// Objects have at least one outdated result each.
 	Objects []StaleObject
 
-	paths    [][]exchange
-	everyone bool
+	readSets [][]nodeRead // the answers that led to each outdated result
+	everyone bool         // there were too many sets, so every node counts as affected
 }
 
 // StaleObject is an object in the cache.
@@ -29,15 +29,16 @@ type StaleObject struct {
 
 // Affects reports whether a node may have had one of the outdated results.
 func (s *Stale) Affects(target *Target) bool {
-	return s.everyone || slices.ContainsFunc(s.paths, target.agrees)
+	return s.everyone || slices.ContainsFunc(s.readSets, target.givesAnswers)
 }
 
-func (s *Stale) addPath(path []exchange) {
+func (s *Stale) add(nodeReads []nodeRead) {
+	isSame := func(other []nodeRead) bool { return slices.Equal(other, nodeReads) }
 	switch {
-	case s.everyone, slices.ContainsFunc(s.paths, func(p []exchange) bool { return slices.Equal(p, path) }):
-	case len(s.paths) == maxStalePaths:
+	case s.everyone, slices.ContainsFunc(s.readSets, isSame):
+	case len(s.readSets) == maxStaleReadSets:
 		s.everyone = true
 	default:
-		s.paths = append(s.paths, slices.Clone(path))
+		s.readSets = append(s.readSets, slices.Clone(nodeReads))
 	}
 }

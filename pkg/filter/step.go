@@ -46,7 +46,7 @@ type step struct {
 	Step
 	spec  Spec
 	index int
-	// declared are the questions about a node that the step has announced.
+	// declared are the questions about the target that its Spec and NodeSelector imply.
 	declared []question
 }
 
@@ -54,6 +54,16 @@ func (s *step) appliesTo(resource schema.GroupResource) bool {
 	return slices.ContainsFunc(s.spec.Resources, func(r schema.GroupResource) bool {
 		return r == resource || r.Resource == AnyResource
 	})
+}
+
+// selects reports whether the step's node selector matches, and what that read.
+func (s *step) selects(target *Target) (bool, reads) {
+	if s.NodeSelector == nil || s.NodeSelector.Empty() {
+		return true, reads{}
+	}
+	q := question{kind: askSelector, selector: &s.NodeSelector}
+	a := target.answer(q)
+	return a.ok, reads{nodeReads: []nodeRead{{q, a}}}
 }
 
 // stepRun is one call of a filter.
@@ -82,7 +92,7 @@ func (s *step) run(obj *unstructured.Unstructured, r *Reader) *stepRun {
 	began := time.Now()
 	result, err := s.apply(obj, r)
 	if err == nil && result.object != nil {
-		err = sameIdentity(r.resource.GroupResource(), obj, result.object)
+		err = checkIdentity(r.resource.GroupResource(), obj, result.object)
 	}
 	if err != nil {
 		result, err = Keep(), fmt.Errorf("filter %s: %w", s.Name, err)
@@ -90,6 +100,7 @@ func (s *step) run(obj *unstructured.Unstructured, r *Reader) *stepRun {
 	return &stepRun{reads: r.reads, result: result, err: err, warnings: r.warnings, elapsed: time.Since(began)}
 }
 
+// apply turns a filter's panic into an error.
 func (s *step) apply(obj *unstructured.Unstructured, r *Reader) (result Result, err error) {
 	defer func() {
 		if p := recover(); p != nil {
@@ -99,9 +110,9 @@ func (s *step) apply(obj *unstructured.Unstructured, r *Reader) (result Result, 
 	return s.Filter.Apply(obj, r)
 }
 
-// sameIdentity checks the fields by which objects are indexed, authorised,
+// checkIdentity checks the fields by which objects are indexed, authorised,
 // ordered and deleted.
-func sameIdentity(resource schema.GroupResource, before, after *unstructured.Unstructured) error {
+func checkIdentity(resource schema.GroupResource, before, after *unstructured.Unstructured) error {
 	paths := [][]string{
 		{"apiVersion"}, {"kind"}, {"metadata", "name"}, {"metadata", "namespace"}, {"metadata", "uid"},
 		{"metadata", "resourceVersion"}, {"metadata", "deletionTimestamp"},

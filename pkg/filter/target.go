@@ -11,17 +11,17 @@ import (
 
 // Target is the node for which a chain runs, as it was at one moment.
 type Target struct {
-	name        string
-	wrappedName string // the name between separators, to search a question's names
-	exists      bool
-	labels      map[string]string
-	annotations map[string]string
+	name          string
+	delimitedName string // the name between separators, as askAmong searches for it
+	exists        bool
+	labels        map[string]string
+	annotations   map[string]string
 }
 
 // NewTarget describes the named node. node is its Node object, or nil if it has
 // not registered yet.
 func NewTarget(name string, node *cache.Object) *Target {
-	t := &Target{name: name, wrappedName: separator + name + separator}
+	t := &Target{name: name, delimitedName: separator + name + separator}
 	if node != nil {
 		t.exists, t.labels, t.annotations = true, node.Labels(), node.Annotations()
 	}
@@ -47,20 +47,22 @@ const (
 	askSelector
 )
 
-// question is something that a filter asked about the target. Nodes that give
-// the same answers get the same result.
+// question is something that a filter reads about the target, such as one label.
+// Nodes that give the same answers to a run's questions share its result.
 type question struct {
 	kind     questionKind
-	key      string
+	key      string // of the label or annotation; for askAmong, the names between separators
 	selector *labels.Selector
 }
 
+// answer is the value of a question or a fact. A yes or no is in ok alone.
 type answer struct {
 	value string
 	ok    bool
 }
 
-type exchange struct {
+// nodeRead is a question with the answer that one node gave.
+type nodeRead struct {
 	question
 	answer
 }
@@ -70,7 +72,7 @@ func (t *Target) answer(q question) (a answer) {
 	case askName:
 		a = answer{t.name, true}
 	case askAmong:
-		if strings.Contains(q.key, t.wrappedName) {
+		if strings.Contains(q.key, t.delimitedName) {
 			a = answer{t.name, true}
 		}
 	case askExists:
@@ -89,9 +91,10 @@ func (t *Target) answer(q question) (a answer) {
 	return a
 }
 
-func (t *Target) agrees(path []exchange) bool {
-	for _, e := range path {
-		if t.answer(e.question) != e.answer {
+// givesAnswers reports whether the node answers as the one did that gave nodeReads.
+func (t *Target) givesAnswers(nodeReads []nodeRead) bool {
+	for _, read := range nodeReads {
+		if t.answer(read.question) != read.answer {
 			return false
 		}
 	}
@@ -105,24 +108,24 @@ func (a answer) String() string {
 	return fmt.Sprintf("is %q", a.value)
 }
 
-func (e exchange) String() string {
-	switch e.kind {
+func (read nodeRead) String() string {
+	switch read.kind {
 	case askName:
-		return "this node's name " + e.answer.String()
+		return "this node's name " + read.answer.String()
 	case askAmong:
-		return fmt.Sprintf("this node is one of %d named nodes: %t", strings.Count(e.key, separator)-1, e.ok)
+		return fmt.Sprintf("this node is one of %d named nodes: %t", strings.Count(read.key, separator)-1, read.ok)
 	case askExists:
-		return fmt.Sprintf("this node is registered: %t", e.ok)
+		return fmt.Sprintf("this node is registered: %t", read.ok)
 	case askLabel:
-		return fmt.Sprintf("this node's label %s %s", e.key, e.answer)
+		return fmt.Sprintf("this node's label %s %s", read.key, read.answer)
 	case askAnnotation:
-		return fmt.Sprintf("this node's annotation %s %s", e.key, e.answer)
+		return fmt.Sprintf("this node's annotation %s %s", read.key, read.answer)
 	case askLabels:
 		return "all of this node's labels"
 	case askAnnotations:
 		return "all of this node's annotations"
 	default:
-		return fmt.Sprintf("this node matches %s: %t", *e.selector, e.ok)
+		return fmt.Sprintf("this node matches %s: %t", *read.selector, read.ok)
 	}
 }
 
@@ -156,13 +159,13 @@ func (n Node) Annotation(key string) (value string, ok bool) {
 	return a.value, a.ok
 }
 
-// Labels reads every label, so that nodes may change none.
+// Labels reads every label. From then on, nodes may change none of their labels.
 func (n Node) Labels() map[string]string {
 	n.r.ask(question{kind: askLabels})
 	return n.r.target.labels
 }
 
-// Annotations reads every annotation, so that nodes may change none.
+// Annotations is Labels for annotations.
 func (n Node) Annotations() map[string]string {
 	n.r.ask(question{kind: askAnnotations})
 	return n.r.target.annotations

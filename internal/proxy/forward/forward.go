@@ -1,6 +1,5 @@
 // Package forward sends nodes' requests to the API server as their callers. It
-// filters the responses, and stops writes that would damage a filtered object
-// or change what a node may see.
+// filters the responses, and lets package guard decide on writes.
 package forward
 
 import (
@@ -109,8 +108,8 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	// Filters read JSON. The agent gives its client the form that it asked for.
 	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
 	switch {
-	case x.guarded():
-		response, err = x.guard(ctx)
+	case x.guardRequest().Guarded():
+		response, err = x.sendGuarded(ctx)
 	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
 		response, err = x.listUnselected(ctx)
 	default:

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/forward/guard"
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -30,8 +31,8 @@ func (x *exchange) listUnselected(ctx context.Context) (transport.Response, erro
 	return x.sendWith(ctx, url.Values{"labelSelector": nil, "fieldSelector": {sel.QueryFields()}})
 }
 
-// filterList returns the node's copy of a list, and the view of each item.
-func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, views []string, err error) {
+// filterList returns the node's copy of a list, and the hash of each item.
+func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, hashes []string, err error) {
 	sel, err := x.selector()
 	if err != nil {
 		return nil, nil, err
@@ -49,7 +50,7 @@ func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, vie
 		outcome := x.filter(cow.Object(content), false)
 		if outcome.Held {
 			// Leaving it out would look like a deletion.
-			return nil, nil, x.held(cow.String(content, "metadata", "name"))
+			return nil, nil, guard.HeldError(x.info, cow.String(content, "metadata", "name"))
 		}
 		if outcome.Object == nil {
 			continue
@@ -57,12 +58,12 @@ func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, vie
 		if o, err := cache.NewObject(outcome.Object); err != nil {
 			return nil, nil, err
 		} else if sel.Matches(o) {
-			items, views = append(items, json.RawMessage(o.JSON())), append(views, viewOf(outcome, o.JSON()))
+			items, hashes = append(items, json.RawMessage(o.JSON())), append(hashes, hashOf(outcome, o.JSON()))
 		}
 	}
 	// The count would give hidden objects away.
 	unstructured.RemoveNestedField(list.Object, "metadata", "remainingItemCount")
 	list.Object["items"] = items
 	body, err = json.Marshal(list.Object)
-	return body, views, err
+	return body, hashes, err
 }

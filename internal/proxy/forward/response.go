@@ -1,12 +1,17 @@
 package forward
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/forward/guard"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -21,18 +26,18 @@ func (x *exchange) filterResponse(response transport.Response) (transport.Respon
 		return response, apierrors.NewInternalError(fmt.Errorf("the API server's response cannot be filtered: %w", err))
 	}
 	u := cow.Object(content)
-	var views []string
+	var hashes []string
 	switch {
 	case !x.info.IsOwnKind(u.GetAPIVersion(), u.GetKind()):
 		return response, nil
 	case x.info.Verb == "list" || x.info.Verb == "deletecollection":
-		response.Body, views, err = x.filterList(u)
+		response.Body, hashes, err = x.filterList(u)
 	default:
-		x.remember(response.Body)
-		views = make([]string, 1)
-		response.Body, views[0], err = x.filterObject(u)
+		x.cacheWritten(response.Body)
+		hashes = make([]string, 1)
+		response.Body, hashes[0], err = x.filterObject(u)
 	}
-	viewhash.Set(response.Header, views...)
+	viewhash.Set(response.Header, hashes...)
 	if len(response.Body)+len(response.Header.Get(viewhash.Header)) > transport.MaxResponseBody {
 		return response, tooLarge()
 	}
@@ -43,43 +48,27 @@ func (x *exchange) filter(u *unstructured.Unstructured, direct bool) filter.Outc
 	return x.filters.Filter(x.caller.Node, filter.Request{Resource: x.info.GVR(), Object: u, Direct: direct, Explain: true})
 }
 
-func (x *exchange) filterObject(u *unstructured.Unstructured) (object []byte, view string, err error) {
+func (x *exchange) filterObject(u *unstructured.Unstructured) (object []byte, hash string, err error) {
 	switch outcome := x.filter(u, true); {
 	case outcome.Object != nil:
 		encoding, err := canon.Marshal(outcome.Object.Object)
-		return encoding.JSON, viewOf(outcome, encoding.JSON), err
+		return encoding.JSON, hashOf(outcome, encoding.JSON), err
 	case x.info.Verb != "get":
 		encoding, err := canon.Marshal(receipt(u))
 		return encoding.JSON, viewhash.Of(encoding.JSON), err
 	case outcome.Held:
-		return nil, "", x.held(x.info.Name)
+		return nil, "", guard.HeldError(x.info, x.info.Name)
 	default:
 		return nil, "", apierrors.NewNotFound(x.info.GR(), x.info.Name)
 	}
 }
 
-// viewOf names the node's copy, unless writing that back can do no harm.
-func viewOf(outcome filter.Outcome, object []byte) string {
-	if !alters(outcome) && !strips(outcome) {
+// hashOf identifies the node's copy, unless writing that back can do no harm.
+func hashOf(outcome filter.Outcome, object []byte) string {
+	if !guard.Alters(outcome) && !guard.Strips(outcome) {
 		return ""
 	}
 	return viewhash.Of(object)
-}
-
-// alters reports whether a filter that is not restorable changed the object.
-func alters(outcome filter.Outcome) bool {
-	return slices.ContainsFunc(outcome.Trace, func(s filter.StepTrace) bool { return s.Verdict == filter.Changed && !s.Restorable })
-}
-
-// strips reports whether the node's copy lacks something that a write has to get back.
-func strips(outcome filter.Outcome) bool {
-	_, restored := restore(outcome, outcome.Object.Object)
-	return restored
-}
-
-// held is a 503, on which the agent answers a read from the copy that it has.
-func (x *exchange) held(name string) error {
-	return apierrors.NewServiceUnavailable(fmt.Sprintf("a filter fails on %s %s; the proxy's log and the object's Events say why", x.info.GR(), name))
 }
 
 // receipt stands in for an object that was written but may not be shown. The
@@ -96,4 +85,43 @@ func receipt(u *unstructured.Unstructured) map[string]any {
 		content = cow.Set(content, phase, "status", "phase")
 	}
 	return content
+}
+
+// filterRefusal keeps the API server from quoting what the filters hide. Its
+// reasons for refusing a write can contain any stored value and, for a patch that
+// does not decode, the whole object. The code, reason and fields stay.
+func (x *exchange) filterRefusal(ctx context.Context, response transport.Response) transport.Response {
+	quoting := []int{http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError}
+	var status metav1.Status
+	if !x.guardRequest().WritesObject() || !slices.Contains(quoting, response.Code) || json.Unmarshal(response.Body, &status) != nil {
+		return response
+	}
+	var causes []metav1.StatusCause
+	if status.Details != nil {
+		causes = status.Details.Causes
+	}
+	if !x.conceals(ctx, slices.ContainsFunc(causes, func(c metav1.StatusCause) bool { return c.Field == "patch" })) {
+		return response
+	}
+
+	const why = "edgeproxy leaves out the API server's words, which can quote what a filter hides"
+	status.Code, status.Message = int32(response.Code), fmt.Sprintf("the write to %s %q was refused; %s", x.info.GR(), x.info.Name, why)
+	for i, cause := range causes {
+		causes[i].Message = string(cause.Type) + "; " + why
+	}
+	return transport.ErrorResponse(&apierrors.StatusError{ErrStatus: status})
+}
+
+// conceals reports whether the node may lack part of the stored object. Nearly
+// every object has something stripped, so that counts only if all is quoted.
+func (x *exchange) conceals(ctx context.Context, quotesAll bool) bool {
+	if !quotesAll && !x.chain.Shields(x.info.GR()) {
+		return false
+	}
+	stored, err := x.stored(ctx, "")
+	if stored == nil {
+		return err != nil
+	}
+	outcome := x.filter(stored, true)
+	return outcome.Object == nil || guard.Alters(outcome) || quotesAll && guard.Strips(outcome)
 }

@@ -1,21 +1,38 @@
-package forward
+package guard
 
 import (
 	"maps"
 	"reflect"
 	"slices"
 
+	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
+
+// Alters reports whether a filter that is not restorable changed the object.
+func Alters(outcome filter.Outcome) bool { return slices.ContainsFunc(outcome.Trace, alters) }
+
+func alters(step filter.StepTrace) bool { return step.Verdict == filter.Changed && !step.Restorable }
+
+// Strips reports whether the node's copy, which must exist, lacks something that a write has to get back.
+func Strips(outcome filter.Outcome) bool {
+	_, restored := restore(outcome, outcome.Object.Object)
+	return restored
+}
+
+// keysOf returns the keys of both maps, sorted.
+func keysOf(a, b map[string]any) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
 
 func identical(a, b any) bool { return reflect.DeepEqual(a, b) }
 
 // differences lists the paths at which two objects differ. A list counts as one
 // value, since its items have no reliable address.
 func differences(path []string, a, b map[string]any) (found [][]string) {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range keysOf(a, b) {
 		here := append(slices.Clip(path), key)
 		left, leftIsMap := a[key].(map[string]any)
 		right, rightIsMap := b[key].(map[string]any)
@@ -41,7 +58,7 @@ func equivalent(a, b any) bool {
 		if !ok && b != nil {
 			return false
 		}
-		for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(other)) {
+		for _, key := range keysOf(a, other) {
 			if !equivalent(a[key], other[key]) {
 				return false
 			}
@@ -53,6 +70,18 @@ func equivalent(a, b any) bool {
 	default:
 		return identical(a, b)
 	}
+}
+
+// restore gives an object back what the restorable filters removed.
+func restore(outcome filter.Outcome, object map[string]any) (_ map[string]any, restored bool) {
+	for _, step := range slices.Backward(outcome.Trace) {
+		if step.Restorable && step.Verdict == filter.Changed {
+			var changed bool
+			object, changed = restoreObject(step.Before.Object, step.After.Object, object)
+			restored = restored || changed
+		}
+	}
+	return object, restored
 }
 
 // restoreObject gives body back the fields that a filter removed in turning

@@ -1,0 +1,222 @@
+// Package guard decides whether a node's write may go to the API server, and in
+// what form; docs/security.md lists the rules. It does no I/O: package forward
+// fetches what a decision needs, and carries out the verdict.
+package guard
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
+	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
+	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
+)
+
+// ErrChanged means that the decision must be made again, from a fresh State.
+var ErrChanged = errors.New("the object changed while the write was being checked")
+
+// Request is what a node sent, with the chain that filters for it.
+type Request struct {
+	*apirequest.Info
+	Header http.Header
+	Body   []byte
+	ByNode bool // the caller is the node itself, not a pod with a token
+	Chain  *filter.Chain
+}
+
+// State is what the proxy knows of the object that a request names.
+type State struct {
+	Stored  *unstructured.Unstructured // nil if the cluster has no such object
+	Outcome filter.Outcome             // the chain's, for Stored and this node, with its trace
+	// Copies are what a get and a list would give the node. They are needed only if
+	// the request has a viewhash.Header.
+	Copies []*unstructured.Unstructured
+	DryRun *unstructured.Unstructured // the patched object, once a verdict has asked for it
+}
+
+// Verdict says what to do with a request. The zero value sends it as it came.
+type Verdict struct {
+	// Refusal can reveal the object, so it is only for a caller who may make the request.
+	Refusal error
+	// NeedsDryRun asks for another decision, with State.DryRun set.
+	NeedsDryRun bool
+	// Body, if set, is sent with MediaType in place of the request's.
+	Body      []byte
+	MediaType string
+	// Pinned says that Body names the checked resourceVersion although the caller
+	// named none. A conflict then counts as ErrChanged.
+	Pinned bool
+}
+
+// Guarded reports whether the request needs a decision. Others are sent as they came.
+func (r Request) Guarded() bool {
+	filtered, hashed := r.Chain.AppliesTo(r.GR()), r.Header.Get(viewhash.Header) != ""
+	switch r.Verb {
+	case "update":
+		return filtered || hashed || r.nodeEditsNode()
+	case "patch":
+		canHarm := r.strict() || hashed || filtered && r.replacesParts()
+		return canHarm && !r.reportsStatus()
+	case "delete", "deletecollection":
+		return r.Chain.Shields(r.GR())
+	default:
+		// Such a subresource is not filtered, so a hidden object's must not be read.
+		return r.Chain.Shields(r.GR()) && (r.Subresource == "scale" || r.Subresource == "eviction")
+	}
+}
+
+// WritesObject reports whether the body is, or patches, the object itself.
+func (r Request) WritesObject() bool {
+	return r.Subresource != "scale" && (r.Verb == "update" || r.Verb == "patch")
+}
+
+func (r Request) nodeEditsNode() bool { return r.ByNode && r.Is("nodes") }
+
+// strict reports whether a write could be forbidden, and not just need fields restored.
+func (r Request) strict() bool { return r.nodeEditsNode() || r.Chain.Shields(r.GR()) }
+
+// Write is a guarded request with its body decoded.
+type Write struct {
+	Request
+	Object    map[string]any // the body of a PUT, if it could be decoded
+	decodeErr error
+}
+
+// Parse decodes a guarded request. It fails for a body that must be checked and cannot be read.
+func Parse(r Request) (Write, error) {
+	w := Write{Request: r}
+	if r.Verb == "update" && r.WritesObject() {
+		w.Object, w.decodeErr = apirequest.DecodeBody(apirequest.MediaType(r.Header), r.Body)
+	}
+	if r.strict() {
+		return w, w.decodeErr
+	}
+	return w, nil
+}
+
+// Decide applies the rules. Unlike a Refusal, its error may be shown to any caller.
+func (w Write) Decide(s State) (Verdict, error) {
+	switch {
+	case w.Verb == "deletecollection":
+		return Verdict{Refusal: w.forbidden("it would also delete objects that filters hide from this node; delete them one by one")}, nil
+	case s.Stored == nil:
+		return Verdict{}, nil
+	case s.Outcome.Object == nil && !s.Outcome.Held:
+		return Verdict{Refusal: apierrors.NewNotFound(w.GR(), w.Name)}, nil
+	case !w.WritesObject():
+		return Verdict{}, nil
+	case s.Outcome.Held:
+		return Verdict{Refusal: HeldError(w.Info, w.Name)}, nil
+	case w.outdated(s):
+		return Verdict{Refusal: apierrors.NewConflict(w.GR(), w.Name,
+			errors.New("the object has been modified; please apply your changes to the latest version and try again"))}, nil
+	case w.decodeErr != nil && Strips(s.Outcome):
+		return Verdict{Refusal: w.decodeErr}, nil
+	case w.decodeErr != nil:
+		// The API server reads more than the proxy, such as a CRD in protobuf.
+		return Verdict{}, nil
+	case w.Object != nil:
+		return w.put(s)
+	default:
+		return w.patch(s)
+	}
+}
+
+// outdated reports whether the write was made from an older version, or from a copy
+// that the filters have ceased to give. check would miss what they hid in that copy.
+func (w Write) outdated(s State) bool {
+	if version := ResourceVersion(w.Object); version != "" && version != s.Stored.GetResourceVersion() {
+		return true
+	}
+	hash := w.Header.Get(viewhash.Header)
+	return hash != "" && !slices.ContainsFunc(s.Copies, func(u *unstructured.Unstructured) bool {
+		if u == nil {
+			return false
+		}
+		encoding, err := canon.Marshal(u.Object)
+		return err == nil && viewhash.Of(encoding.JSON) == hash
+	})
+}
+
+func (w Write) put(s State) (Verdict, error) {
+	next, restored := restore(s.Outcome, w.Object)
+	if err := w.check(s, next); err != nil {
+		return Verdict{Refusal: err}, nil
+	}
+	pin := ResourceVersion(w.Object) == "" && w.strict()
+	// A node's labels are sent as they were read here, so that the API server
+	// cannot find others in the same bytes.
+	if !restored && !pin && !w.nodeEditsNode() {
+		return Verdict{}, nil
+	}
+	if pin {
+		next = cow.Set(next, s.Stored.GetResourceVersion(), "metadata", "resourceVersion")
+	}
+	return rewrite(runtime.ContentTypeJSON, next, pin)
+}
+
+func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinned bool) (Verdict, error) {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return Verdict{}, apierrors.NewBadRequest(err.Error())
+	}
+	return Verdict{Body: data, MediaType: mediaType, Pinned: pinned}, nil
+}
+
+// check returns why the stored object may not become next, or nil.
+func (w Write) check(s State, next map[string]any) error {
+	if w.nodeEditsNode() {
+		for field, read := range map[string]func(string) bool{"label": w.Chain.ReadsNodeLabel, "annotation": w.Chain.ReadsNodeAnnotation} {
+			was, is := cow.Map(s.Stored.Object, "metadata", field+"s"), cow.Map(next, "metadata", field+"s")
+			for _, key := range keysOf(was, is) {
+				if !identical(was[key], is[key]) && read(key) {
+					return w.forbidden(fmt.Sprintf("the %s %s decides what this node sees, so only an administrator may change it", field, key))
+				}
+			}
+		}
+	}
+	for _, step := range s.Outcome.Trace {
+		if !alters(step) {
+			continue
+		}
+		for _, path := range differences(nil, step.Before.Object, step.After.Object) {
+			if w.canChange(path) && !equivalent(cow.Get(s.Stored.Object, path...), cow.Get(next, path...)) {
+				return w.forbidden(fmt.Sprintf("the filter %s changes %s in this node's copy, so this write would erase what it hid or store what it added; "+
+					"patch other fields only, or write through the API server", step.Name, strings.Join(path, ".")))
+			}
+		}
+	}
+	return nil
+}
+
+// canChange reports whether the API server takes a field from this request at all.
+func (r Request) canChange(path []string) bool {
+	if r.Subresource == "status" {
+		return path[0] == "status" || path[0] == "metadata"
+	}
+	return path[0] != "status" || !r.Is("pods")
+}
+
+func (r Request) forbidden(why string) error {
+	return apierrors.NewForbidden(r.GR(), r.Name, errors.New("edgeproxy refuses this write: "+why))
+}
+
+// HeldError answers a request for a held object. On its 503 the agent serves a read from its own copy.
+func HeldError(info *apirequest.Info, name string) error {
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("a filter fails on %s %s; the proxy's log and the object's Events say why", info.GR(), name))
+}
+
+// ResourceVersion returns that of an object or a merge patch, or "".
+func ResourceVersion(object map[string]any) string {
+	return cow.String(object, "metadata", "resourceVersion")
+}

@@ -84,7 +84,7 @@ func TestLimitOnRequests(t *testing.T) {
 	s.await(e.Clients, path, http.StatusNotFound)
 }
 
-func TestLimitsOnStrangers(t *testing.T) {
+func TestLimitsOnUnauthenticatedConnections(t *testing.T) {
 	s := newSite(t, "")
 	open := func(greeting string) net.Conn {
 		conn := rig.Must(new(net.Dialer).DialContext(t.Context(), "tcp", s.proxy.Addr))(t)

@@ -48,7 +48,7 @@ type Checker struct {
 	tokens  authenticationclient.TokenReviewInterface
 	reviews authorizationclient.SubjectAccessReviewInterface
 	server  rest.Interface
-	turns   chan struct{}
+	slots   chan struct{} // a semaphore of concurrentReviews
 	recheck time.Duration
 	log     *slog.Logger
 
@@ -56,8 +56,8 @@ type Checker struct {
 	grants map[grantKey]*grant
 }
 
-// New returns a Checker. recheck is the shortest interval at which Run reviews
-// a held grant again.
+// New reslots a Checker. recheck is the shortest interval at which Run reviews
+// a grant in use again.
 func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checker, error) {
 	authentication, err := authenticationclient.NewForConfig(cluster)
 	if err != nil {
@@ -69,7 +69,7 @@ func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checke
 	}
 	return &Checker{
 		tokens: authentication.TokenReviews(), reviews: authorization.SubjectAccessReviews(), server: authorization.RESTClient(),
-		turns: make(chan struct{}, concurrentReviews), recheck: recheck, log: log, grants: map[grantKey]*grant{},
+		slots: make(chan struct{}, concurrentReviews), recheck: recheck, log: log, grants: map[grantKey]*grant{},
 	}, nil
 }
 
@@ -80,8 +80,8 @@ func Denied(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsU
 // would word it, or a 503.
 func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error {
 	select {
-	case c.turns <- struct{}{}:
-		defer func() { <-c.turns }()
+	case c.slots <- struct{}{}:
+		defer func() { <-c.slots }()
 	case <-ctx.Done():
 		return unavailable(context.Cause(ctx))
 	}
@@ -93,7 +93,8 @@ func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error
 	// An API server that is still starting denies nearly everything, and a node
 	// erases what it is denied. So a denial counts only from a ready server.
 	var code int
-	if err := c.server.Get().AbsPath("/readyz").Do(ctx).StatusCode(&code).Error(); err != nil && (code == 0 || code >= http.StatusInternalServerError) {
+	err := c.server.Get().AbsPath("/readyz").Do(ctx).StatusCode(&code).Error()
+	if err != nil && (code == 0 || code >= http.StatusInternalServerError) {
 		return apierrors.NewServiceUnavailable("the API server is not ready to review access")
 	}
 	return c.review(ctx, caller, action)

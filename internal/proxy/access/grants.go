@@ -1,9 +1,13 @@
 package access
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"maps"
+	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -11,7 +15,7 @@ const (
 	// take about recheckRate reviews a second, but not beyond maxRecheck.
 	recheckRate = 50
 	maxRecheck  = 5 * time.Minute
-	// recheckWorkers leaves most turns to new subscriptions.
+	// recheckWorkers leaves most slots to new subscriptions.
 	recheckWorkers = concurrentReviews / 4
 )
 
@@ -20,11 +24,11 @@ type grantKey struct {
 	action Action
 }
 
-// grant is a permission that the API server gave. Denials are never kept: the
+// grant is a permission that the API server gave. Denials are never cached: the
 // right to a Secret, for one, arrives a moment after the pod that uses it.
 type grant struct {
 	checked time.Time
-	holders map[*func(error)]bool
+	users   map[*func(error)]bool // the revoke function of each call of Monitor
 }
 
 // interval is how long a grant counts as fresh.
@@ -32,44 +36,34 @@ func (c *Checker) interval() time.Duration {
 	return max(c.recheck, min(time.Duration(len(c.grants))*time.Second/recheckRate, maxRecheck))
 }
 
-// Hold checks an action, and keeps checking it until ctx ends. It calls revoke
+// Monitor checks an action, and keeps checking it until ctx ends. It calls revoke
 // if the API server later denies it. While the API server cannot be asked, the
 // last answer stands.
-func (c *Checker) Hold(ctx context.Context, caller Caller, action Action, revoke func(error)) error {
+func (c *Checker) Monitor(ctx context.Context, caller Caller, action Action, revoke func(error)) error {
 	key := grantKey{caller, action}
-	if c.hold(ctx, key, &revoke, time.Time{}) {
-		return nil
-	}
-	asked := time.Now()
-	err := c.Check(ctx, caller, action)
-	if err == nil {
-		c.hold(ctx, key, &revoke, asked)
-	}
-	return err
-}
-
-// hold joins a grant that is still kept, or makes one if it was just checked.
-func (c *Checker) hold(ctx context.Context, key grantKey, revoke *func(error), checked time.Time) bool {
 	c.mu.Lock()
+	if c.grants[key] == nil {
+		c.mu.Unlock()
+		asked := time.Now()
+		if err := c.Check(ctx, caller, action); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		// Another subscription may have made the grant meanwhile.
+		c.grants[key] = cmp.Or(c.grants[key], &grant{checked: asked, users: map[*func(error)]bool{}})
+	}
 	defer c.mu.Unlock()
 	g := c.grants[key]
-	if g == nil {
-		if checked.IsZero() {
-			return false
-		}
-		g = &grant{checked: checked, holders: map[*func(error)]bool{}}
-		c.grants[key] = g
-	}
-	g.holders[revoke] = true
+	g.users[&revoke] = true
 	context.AfterFunc(ctx, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(g.holders, revoke)
+		delete(g.users, &revoke)
 	})
-	return true
+	return nil
 }
 
-// Run rechecks the grants that are held and forgets the others, until ctx ends.
+// Run rechecks the grants that are in use and forgets the others, until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
 	tick := time.NewTicker(min(c.recheck, time.Second))
 	defer tick.Stop()
@@ -91,7 +85,7 @@ func (c *Checker) due() []grantKey {
 	for key, g := range c.grants {
 		switch {
 		case g.checked.After(stale):
-		case len(g.holders) == 0:
+		case len(g.users) == 0:
 			delete(c.grants, key)
 		default:
 			due = append(due, key)
@@ -100,29 +94,18 @@ func (c *Checker) due() []grantKey {
 	return due
 }
 
+// recheckAll stops at the first failure: the next would fail too, and the grants stay due.
 func (c *Checker) recheckAll(ctx context.Context, keys []grantKey) {
-	// One failure ends the round: the next would fail too, and the grants stay due.
-	ctx, fail := context.WithCancel(ctx)
-	defer fail()
-	next := make(chan grantKey)
-	var workers sync.WaitGroup
-	for range min(recheckWorkers, len(keys)) {
-		workers.Go(func() {
-			for key := range next {
-				if err := c.recheckOne(ctx, key); err != nil {
-					c.log.Debug("cannot recheck access; earlier answers stand", "error", err)
-					fail()
-				}
-			}
-		})
-	}
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(recheckWorkers)
 	for _, key := range keys {
 		if ctx.Err() == nil {
-			next <- key
+			workers.Go(func() error { return c.recheckOne(ctx, key) })
 		}
 	}
-	close(next)
-	workers.Wait()
+	if err := workers.Wait(); err != nil {
+		c.log.Debug("cannot recheck access; earlier answers stand", "error", err)
+	}
 }
 
 func (c *Checker) recheckOne(ctx context.Context, key grantKey) error {
@@ -137,9 +120,7 @@ func (c *Checker) recheckOne(ctx context.Context, key grantKey) error {
 		g.checked = asked
 	} else if g != nil {
 		delete(c.grants, key)
-		for revoke := range g.holders {
-			revoked = append(revoked, revoke)
-		}
+		revoked = slices.Collect(maps.Keys(g.users))
 	}
 	c.mu.Unlock()
 	for _, revoke := range revoked {

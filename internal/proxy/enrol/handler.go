@@ -54,7 +54,7 @@ func NewHandler(o HandlerOptions) (http.Handler, error) {
 }
 
 // refusal is an error that the caller may see. All others stay in the log,
-// since they can tell a stranger about the cluster's network.
+// since they can tell an unauthenticated caller about the cluster's network.
 type refusal struct {
 	code    int
 	message string

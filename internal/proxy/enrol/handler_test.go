@@ -107,7 +107,7 @@ func TestWhatReachesTheAPIServer(t *testing.T) {
 	}
 }
 
-func TestStrangersCannotStarveRenewals(t *testing.T) {
+func TestUnauthenticatedCallersCannotStarveRenewals(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, err := newLimits()
 		check(t, err)
@@ -122,7 +122,7 @@ func TestStrangersCannotStarveRenewals(t *testing.T) {
 				many++
 			}
 		}
-		if one != callerBurst || one+many != strangersBurst || !l.allow("a", "192.0.2.1:1") {
+		if one != callerBurst || one+many != unauthenticatedBurst || !l.allow("a", "192.0.2.1:1") {
 			t.Errorf("one address got %d requests and all got %d, or a node was refused", one, one+many)
 		}
 	})

@@ -10,17 +10,17 @@ import (
 
 // Requests a second, and the bursts above that.
 const (
-	callerRate, callerBurst       = 5, 20
-	strangersRate, strangersBurst = 20, 100
+	callerRate, callerBurst                   = 5, 20
+	unauthenticatedRate, unauthenticatedBurst = 20, 100
 
-	rememberedCallers = 4096
+	maxCallers = 4096
 )
 
 // limits bounds the work that enrolment puts on the API server. Callers with a
-// token are strangers until it has answered, so they also share one allowance,
-// which nodes that renew do not depend on.
+// token are unauthenticated until it has answered, so they also share one
+// allowance, which nodes that renew do not depend on.
 type limits struct {
-	strangers *rate.Limiter
+	unauthenticated *rate.Limiter
 
 	mu      sync.Mutex
 	callers *lru.Cache[limitKey, *rate.Limiter]
@@ -29,8 +29,8 @@ type limits struct {
 type limitKey struct{ node, host string }
 
 func newLimits() (*limits, error) {
-	callers, err := lru.New[limitKey, *rate.Limiter](rememberedCallers)
-	return &limits{strangers: rate.NewLimiter(strangersRate, strangersBurst), callers: callers}, err
+	callers, err := lru.New[limitKey, *rate.Limiter](maxCallers)
+	return &limits{unauthenticated: rate.NewLimiter(unauthenticatedRate, unauthenticatedBurst), callers: callers}, err
 }
 
 // allow charges a request to node or, if that is empty, to the address.
@@ -39,7 +39,7 @@ func (l *limits) allow(node, address string) bool {
 		return l.of(limitKey{node: node}).Allow()
 	}
 	host, _, _ := net.SplitHostPort(address)
-	return l.of(limitKey{host: host}).Allow() && l.strangers.Allow()
+	return l.of(limitKey{host: host}).Allow() && l.unauthenticated.Allow()
 }
 
 func (l *limits) of(key limitKey) *rate.Limiter {

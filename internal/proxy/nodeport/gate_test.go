@@ -79,7 +79,7 @@ func (g *gateTest) wantEvicted(want ...int) {
 }
 
 func TestGate(t *testing.T) {
-	testGate(t, "idle strangers make way, oldest first", func(g *gateTest) {
+	testGate(t, "idle unauthenticated connections make way, oldest first", func(g *gateTest) {
 		g.accept(maxUnauthenticated, 0)
 		g.wantEvicted()
 		g.accept(2, unauthenticatedGrace)

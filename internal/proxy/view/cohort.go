@@ -16,18 +16,16 @@ import (
 // label and annotation that the chain declares. They nearly always share their
 // results, so a change that means nothing to them is dealt with once for all.
 type cohort struct {
-	key      cohortKey
-	selector *selector.Selector
-	members  []*subscription
-	// unfiltered counts the bytes that a plain watch would have carried to each.
-	unfiltered atomic.Int64
-	// before is their result for the old version of the object that is changing.
-	before *result
+	key        cohortKey
+	selector   *selector.Selector
+	members    []*subscription
+	unfiltered atomic.Int64 // bytes that a plain watch would have carried to each member
+	previous   *result      // during onChange, the members' result for the object's old version
 }
 
 type cohortKey struct {
 	query     transport.Query
-	signature string
+	signature string // the values of those labels and annotations
 }
 
 // indexKey files a cohort under the narrowest thing that it selects, so that a
@@ -48,54 +46,60 @@ func (c *cohort) indexKey() indexKey {
 	}
 }
 
-// target stands for the nodes of all members, where a result is general.
-func (c *cohort) target() *filter.Target { return c.members[0].node.target }
+// anyTarget returns the node of one member. A result that filter.Shared calls general
+// for it is that of all members.
+func (c *cohort) anyTarget() *filter.Target { return c.members[0].node.target }
 
-// regroup puts a subscription into the cohort in which it now belongs.
-func (v *Views) regroup(chain *filter.Chain, s *subscription) {
+// joinCohort puts a subscription into the cohort for its query and its node's labels.
+func (v *Views) joinCohort(chain *filter.Chain, s *subscription) {
 	query := s.stream.Query()
 	key := cohortKey{query, chain.Signature(query.Resource.GroupResource(), s.node.target)}
 	if s.cohort != nil && s.cohort.key == key {
 		return
 	}
-	v.ungroup(s)
+	v.leaveCohort(s)
 	c := v.cohorts[key]
 	if c == nil {
 		c = &cohort{key: key, selector: s.selector}
-		v.cohorts[key], v.index[c.indexKey()] = c, append(v.index[c.indexKey()], c)
+		v.cohorts[key] = c
+		v.index[c.indexKey()] = append(v.index[c.indexKey()], c)
 	}
-	s.cohort, s.place, c.members = c, len(c.members), append(c.members, s)
+	s.cohort, s.memberIndex = c, len(c.members)
+	c.members = append(c.members, s)
 	s.stopCounting = s.account.CountUnfiltered(&c.unfiltered)
 }
 
-func (v *Views) ungroup(s *subscription) {
+func (v *Views) leaveCohort(s *subscription) {
 	c := s.cohort
 	if c == nil {
 		return
 	}
 	s.stopCounting()
+	s.cohort = nil
 	last := len(c.members) - 1
-	c.members[s.place], c.members[last].place = c.members[last], s.place
-	c.members[last], c.members, s.cohort = nil, c.members[:last], nil
-	if last > 0 {
+	moved := c.members[last] // takes the place of s
+	c.members[s.memberIndex], moved.memberIndex = moved, s.memberIndex
+	c.members = slices.Delete(c.members, last, last+1)
+	if len(c.members) > 0 {
 		return
 	}
 	delete(v.cohorts, c.key)
 	key := c.indexKey()
-	if v.index[key] = slices.DeleteFunc(v.index[key], func(other *cohort) bool { return other == c }); len(v.index[key]) == 0 {
+	v.index[key] = slices.DeleteFunc(v.index[key], func(other *cohort) bool { return other == c })
+	if len(v.index[key]) == 0 {
 		delete(v.index, key)
 	}
 }
 
-// selecting calls f for each cohort whose indexed selectors match o, which may be nil.
-func (v *Views) selecting(resource schema.GroupVersionResource, o *cache.Object, f func(*cohort)) {
+// forEachCohort calls f for each cohort whose indexed selectors match o, which may be nil.
+func (v *Views) forEachCohort(resource schema.GroupVersionResource, o *cache.Object, f func(*cohort)) {
 	if o == nil {
 		return
 	}
 	key := o.Key()
 	for i, q := range []cache.Query{{}, {Namespace: key.Namespace}, {Name: key.Name}, {NodeName: o.NodeName()}} {
 		if i > 0 && q == (cache.Query{}) {
-			continue
+			continue // o has no such field, and the empty query came first
 		}
 		for _, c := range v.index[indexKey{resource, q}] {
 			if c.selector.Query.Matches(o) {

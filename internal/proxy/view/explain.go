@@ -10,11 +10,10 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// Traces are runs of one chain for one node, at one moment.
+// Traces are runs of one chain for one node, at one moment, for `edgeproxy explain`.
 type Traces struct {
-	Chain *filter.Chain
-	// Registered says whether the node has a Node object.
-	Registered bool
+	Chain      *filter.Chain
+	Registered bool // the node has a Node object
 	Outcomes   []filter.Outcome
 }
 
@@ -22,27 +21,25 @@ type Traces struct {
 // no Event, and logs and counts nothing. There must be a chain.
 func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects ...*unstructured.Unstructured) Traces {
 	var t Traces
-	// A fact is put into words after the run, and must not change in between.
+	// A trace describes what a filter read after the run, so the cache must not change in between.
 	v.Cache.Freeze(func() {
-		g := v.current.Load()
-		t.Chain, t.Registered = g.chain, g.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
+		cs := v.current.Load()
+		t.Chain, t.Registered = cs.chain, cs.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
 		for _, o := range objects {
-			t.Outcomes = append(t.Outcomes, g.chain.Run(filter.Request{
-				Cache: v.Cache, Resource: resource, Object: o, Target: g.target(node), Explain: true, Unrecorded: true,
+			t.Outcomes = append(t.Outcomes, cs.chain.Run(filter.Request{
+				Cache: v.Cache, Resource: resource, Object: o, Target: cs.target(node), Explain: true, Unrecorded: true,
 			}))
 		}
 	})
 	return t
 }
 
-// Coverage is how one of a node's subscriptions stands to one object.
+// Coverage says whether one of a node's subscriptions has been sent one object.
 type Coverage struct {
 	Query    transport.Query
 	Selector *selector.Selector
-	// ByToken says that a pod, not the node, subscribed.
-	ByToken bool
-	// Cached is the version of the object to which Delivery refers, or nil.
-	Cached *cache.Object
+	ByToken  bool          // a pod, not the node, subscribed
+	Cached   *cache.Object // the version to which Delivery refers, or nil
 	transport.Delivery
 }
 
@@ -50,8 +47,8 @@ type Coverage struct {
 // namespace and name selectors admit an object.
 func (v *Views) Coverage(name string, resource schema.GroupResource, key cache.Key) []Coverage {
 	// During a reload, a stream may not yet know what the new chain wants of it.
-	v.maintenance.Lock()
-	defer v.maintenance.Unlock()
+	v.fullScan.Lock()
+	defer v.fullScan.Unlock()
 	var found []Coverage
 	v.Cache.Freeze(func() {
 		n := v.nodes[name]
@@ -60,8 +57,9 @@ func (v *Views) Coverage(name string, resource schema.GroupResource, key cache.K
 		}
 		for s := range n.subscriptions {
 			q := s.selector.Query
-			if s.store.Resource().GroupResource() == resource && s.stream.Session().Err() == nil &&
-				(q.Namespace == "" || q.Namespace == key.Namespace) && (q.Name == "" || q.Name == key.Name) {
+			connected := s.stream.Session().Err() == nil
+			admitsKey := (q.Namespace == "" || q.Namespace == key.Namespace) && (q.Name == "" || q.Name == key.Name)
+			if connected && admitsKey && s.store.Resource().GroupResource() == resource {
 				found = append(found, Coverage{
 					Query: s.stream.Query(), Selector: s.selector, ByToken: s.stream.Token() != "",
 					Cached: s.store.Get(key), Delivery: s.stream.Delivery(transport.IDOf(key)),

@@ -6,17 +6,18 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// changed is the cache's listener.
-func (v *Views) changed(change cache.Change) {
-	g := v.current.Load()
-	if g == nil {
+// onChange brings every stream up to date with one change. The cache calls it under its lock.
+func (v *Views) onChange(change cache.Change) {
+	cs := v.current.Load()
+	if cs == nil {
 		return
 	}
-	defer g.shared.Report()
+	defer cs.shared.Report()
 
-	v.selecting(change.Resource, change.Old, func(c *cohort) {
+	// Before the old results are dropped, each cohort notes its own, or loses the object.
+	v.forEachCohort(change.Resource, change.Old, func(c *cohort) {
 		if c.selector.Query.Matches(change.New) {
-			c.before, _ = g.shared.General(change.Old, c.target())
+			c.previous, _ = cs.shared.General(change.Old, c.anyTarget())
 			return
 		}
 		id := transport.IDOf(change.Key())
@@ -25,41 +26,41 @@ func (v *Views) changed(change cache.Change) {
 		}
 		c.unfiltered.Add(unfilteredSize(c.selector, change.Old))
 	})
-	stale := g.shared.Invalidate(change)
+	stale := cs.shared.Invalidate(change)
 	if change.Resource == filter.Nodes() {
-		v.retarget(g, change)
+		v.nodeChanged(cs, change)
 	}
-	v.selecting(change.Resource, change.New, func(c *cohort) {
-		c.update(g.shared, change.New)
+	v.forEachCohort(change.Resource, change.New, func(c *cohort) {
+		c.update(cs.shared, change.New)
 		c.unfiltered.Add(unfilteredSize(c.selector, change.New))
 	})
-	v.reevaluate(g, &stale)
+	v.evaluateStale(cs, &stale)
 }
 
 // update tells the members' streams about an object, unless it is clear that
 // they would all keep what they have.
 func (c *cohort) update(shared *filter.Shared[*result], o *cache.Object) {
-	before := c.before
-	c.before = nil
-	r, general := shared.GetAll(c.key.query.Resource, o, c.target(), len(c.members))
-	if !general {
+	previous := c.previous
+	c.previous = nil
+	r, general := shared.GetAll(c.key.query.Resource, o, c.anyTarget(), len(c.members))
+	if !general { // a filter read something of the node on which the members may differ
 		for _, s := range c.members {
 			s.evaluate(shared, o)
 		}
 		return
 	}
-	wire := r.selectedBy(c.selector)
-	if before != nil && before.selectedBy(c.selector).Serves(wire) {
-		return
+	object := r.selectedBy(c.selector)
+	if previous != nil && previous.selectedBy(c.selector).Serves(object) {
+		return // the change was filtered out
 	}
 	for _, s := range c.members {
-		s.stream.Set(r.id, wire)
+		s.stream.Set(r.id, object)
 	}
 }
 
-// retarget follows a change to a Node object. A heartbeat changes nothing that
+// nodeChanged follows a change to a Node object. A heartbeat changes nothing that
 // the chain reads, and recomputes nothing.
-func (v *Views) retarget(g *generation, change cache.Change) {
+func (v *Views) nodeChanged(cs *chainState, change cache.Change) {
 	n := v.nodes[change.Key().Name]
 	if n == nil {
 		return
@@ -67,28 +68,28 @@ func (v *Views) retarget(g *generation, change cache.Change) {
 	old := n.target
 	n.target = filter.NewTarget(old.Name(), change.New)
 	n.setGroup(v.Ledger.Group(old.Name()))
-	if !g.chain.Distinguishes(old, n.target) {
+	if !cs.chain.Distinguishes(old, n.target) {
 		return
 	}
-	v.garbage = true
+	v.needsCollect = true
 	for s := range n.subscriptions {
-		if !g.chain.AppliesTo(s.store.Resource().GroupResource()) {
+		if !cs.chain.AppliesTo(s.store.Resource().GroupResource()) {
 			continue
 		}
-		v.regroup(g.chain, s)
+		v.joinCohort(cs.chain, s)
 		for _, o := range s.store.List(s.selector.Query) {
-			s.evaluate(g.shared, o)
+			s.evaluate(cs.shared, o)
 		}
 	}
 }
 
-// reevaluate recomputes the results that read something which has changed.
-func (v *Views) reevaluate(g *generation, stale *filter.Stale) {
-	// A node that joins a group outdates every slice, but for that group alone, so
+// evaluateStale recomputes the results of other objects, whose filters read the one that changed.
+func (v *Views) evaluateStale(cs *chainState, stale *filter.Stale) {
+	// A node that joins a group outdates every EndpointSlice, but for that group alone, so
 	// each cohort is searched once and not for each object.
 	affected := map[*cohort][]*subscription{}
 	for _, o := range stale.Objects {
-		v.selecting(o.Resource, o.Object, func(c *cohort) {
+		v.forEachCohort(o.Resource, o.Object, func(c *cohort) {
 			members, searched := affected[c]
 			if !searched {
 				for _, s := range c.members {
@@ -99,7 +100,7 @@ func (v *Views) reevaluate(g *generation, stale *filter.Stale) {
 				affected[c] = members
 			}
 			for _, s := range members {
-				s.evaluate(g.shared, o.Object)
+				s.evaluate(cs.shared, o.Object)
 			}
 		})
 	}

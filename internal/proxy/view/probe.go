@@ -25,8 +25,9 @@ const probeTimeout = 10 * time.Second
 // another as a path.
 func checkNames(q transport.Query) error {
 	r := q.Resource
-	if len(validation.IsDNS1123Label(r.Resource))+len(validation.IsDNS1123Label(r.Version)) > 0 ||
-		r.Group != "" && len(validation.IsDNS1123Subdomain(r.Group)) > 0 {
+	validName := len(validation.IsDNS1123Label(r.Resource)) == 0 && len(validation.IsDNS1123Label(r.Version)) == 0
+	validGroup := r.Group == "" || len(validation.IsDNS1123Subdomain(r.Group)) == 0
+	if !validName || !validGroup {
 		return notInstalled(r.GroupResource())
 	}
 	if strings.ContainsAny(q.Namespace, "/%") {
@@ -39,8 +40,8 @@ func notInstalled(resource schema.GroupResource) error {
 	return apierrors.NewGenericServerResponse(http.StatusNotFound, "watch", resource, "", "", 0, false)
 }
 
-// ownFailure words an error of the proxy's own request for the node.
-func ownFailure(resource schema.GroupResource, err error) error {
+// proxyReadError turns a failure of the proxy's own list or watch into the error that the node gets.
+func proxyReadError(resource schema.GroupResource, err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
 		// Not a 403, on which the node would erase its copy.
@@ -58,9 +59,9 @@ func ownFailure(resource schema.GroupResource, err error) error {
 // namespaces and has the fields that a query selects. That way a subscription
 // fails as a watch would, for any resource, and starts no informer if it does.
 type prober struct {
-	cluster dynamic.Interface
-	flights singleflight.Group
-	passed  *lru.Cache[probeKey, bool]
+	cluster  dynamic.Interface
+	inFlight singleflight.Group
+	passed   *lru.Cache[probeKey, bool]
 }
 
 type probeKey struct {
@@ -68,7 +69,12 @@ type probeKey struct {
 	namespace, fields string
 }
 
-// forget drops what is known of a resource, and reports whether there was anything.
+func newProber(cluster dynamic.Interface) *prober {
+	passed, _ := lru.New[probeKey, bool](1024) // fails only for a size below one
+	return &prober{cluster: cluster, passed: passed}
+}
+
+// forget drops the probes that a resource has passed, and reports whether there were any.
 func (p *prober) forget(resource schema.GroupVersionResource) (known bool) {
 	for _, key := range p.passed.Keys() {
 		if key.resource == resource {
@@ -76,11 +82,6 @@ func (p *prober) forget(resource schema.GroupVersionResource) (known bool) {
 		}
 	}
 	return known
-}
-
-func newProber(cluster dynamic.Interface) *prober {
-	passed, _ := lru.New[probeKey, bool](1024) // fails only for a size below one
-	return &prober{cluster: cluster, passed: passed}
 }
 
 func (p *prober) probe(ctx context.Context, q transport.Query, sel *selector.Selector) error {
@@ -98,13 +99,13 @@ func (p *prober) probe(ctx context.Context, q transport.Query, sel *selector.Sel
 	if _, ok := p.passed.Get(key); ok {
 		return nil
 	}
-	_, err, _ := p.flights.Do(fmt.Sprint(key), func() (any, error) {
-		// Other subscriptions wait for this too.
+	_, err, _ := p.inFlight.Do(fmt.Sprint(key), func() (any, error) {
+		// Other subscriptions wait for this probe too, so it must outlive the first one's context.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
 		defer cancel()
 		w, err := p.cluster.Resource(q.Resource).Namespace(namespace).Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: "0"})
 		if err != nil {
-			return nil, ownFailure(q.Resource.GroupResource(), err)
+			return nil, proxyReadError(q.Resource.GroupResource(), err)
 		}
 		w.Stop()
 		p.passed.Add(key, true)

@@ -15,29 +15,27 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// result is what the nodes that share it get for one object.
+// result is the chain's outcome for one object, encoded once for all nodes that share it.
 type result struct {
-	id transport.ID
-	// wire is nil if the object is hidden.
-	wire *transport.Object
-	// filtered is what selectors apply to. It is nil if the object is hidden or held.
-	filtered *cache.Object
+	id       transport.ID
+	object   *transport.Object // what streams are given; nil if hidden
+	filtered *cache.Object     // what selectors apply to; nil if hidden or held
 }
 
-// The sums of the results that have no content of their own.
+// Results with equal hashes are kept once. These are the hashes of those without content of their own.
 const (
-	sumUnchanged = iota
-	sumHidden
-	sumHeld
+	hashUnchanged = iota
+	hashHidden
+	hashHeld
 )
 
-// selectedBy returns what a subscription with a selector gets. A hold stands
-// regardless, since nothing is known of the object that it stands for.
+// selectedBy returns what a subscription with a selector gets. A held object passes
+// any selector: its filtered labels are unknown, and leaving it out would delete it.
 func (r *result) selectedBy(sel *selector.Selector) *transport.Object {
 	if r.filtered != nil && sel.Narrows() && !sel.Matches(r.filtered) {
 		return nil
 	}
-	return r.wire
+	return r.object
 }
 
 // unfilteredSize is what a plain watch would have carried for an object.
@@ -48,8 +46,8 @@ func unfilteredSize(sel *selector.Selector, o *cache.Object) int64 {
 	return int64(len(o.JSON()))
 }
 
-// finish encodes an outcome, once for all nodes that share it.
-func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Object, outcome filter.Outcome) (r *result, sum uint64) {
+// newResult is the chain's filter.Finish. An outcome that cannot be encoded is held.
+func (v *Views) newResult(resource schema.GroupVersionResource, source *cache.Object, outcome filter.Outcome) (r *result, hash uint64) {
 	key := source.Key()
 	r = &result{id: transport.IDOf(key)}
 	filtered, streamed, err := encode(source, outcome)
@@ -64,49 +62,48 @@ func (v *Views) finish(resource schema.GroupVersionResource, source *cache.Objec
 	case outcome.Held:
 		u := v.Cache.Decode(source)
 		grace, _ := cow.Int(u.Object, "metadata", "deletionGracePeriodSeconds")
-		r.wire = transport.Hold{
-			UID: source.UID(), DeletionTimestamp: cow.String(u.Object, "metadata", "deletionTimestamp"), DeletionGracePeriodSeconds: grace,
-		}.Object(key)
-		return r, sumHeld
+		deleted := cow.String(u.Object, "metadata", "deletionTimestamp")
+		r.object = transport.Hold{UID: source.UID(), DeletionTimestamp: deleted, DeletionGracePeriodSeconds: grace}.Object(key)
+		return r, hashHeld
 	case filtered == nil:
-		return r, sumHidden
+		return r, hashHidden
 	}
-	bookkeeping := len(filtered.JSON()) - len(filtered.Significant())
-	r.filtered, r.wire = filtered, transport.NewObject(key, streamed, len(streamed)-bookkeeping, outcome.Unchanged)
+	bookkeeping := len(filtered.JSON()) - len(filtered.Significant()) // resourceVersion and the like, at the end
+	r.filtered, r.object = filtered, transport.NewObject(key, streamed, len(streamed)-bookkeeping, outcome.Unchanged)
 	if outcome.Unchanged {
-		return r, sumUnchanged
+		return r, hashUnchanged
 	}
 	return r, maphash.Bytes(v.seed, streamed)
 }
 
-// encode returns the node's copy, if it gets one, and the JSON that it is sent.
-func encode(source *cache.Object, outcome filter.Outcome) (listed *cache.Object, streamed []byte, err error) {
-	switch {
-	case outcome.Unchanged:
-		listed = source
-	case outcome.Object == nil:
-		return nil, nil, nil
-	default:
-		if listed, err = cache.NewObject(outcome.Object); err != nil {
-			return nil, nil, err
+// encode returns the node's copy for lists and watches, if it gets one, and the JSON
+// for its stream. That also carries the copy for gets, where a watch-only filter makes them differ.
+func encode(source *cache.Object, outcome filter.Outcome) (forWatch *cache.Object, streamed []byte, err error) {
+	forWatch = source
+	if !outcome.Unchanged {
+		if outcome.Object == nil {
+			return nil, nil, nil
 		}
+		forWatch, err = cache.NewObject(outcome.Object)
 	}
-	got := listed
-	if outcome.Direct != nil {
-		if got, err = cache.NewObject(outcome.Direct); err != nil {
-			return nil, nil, err
-		}
+	forGet := forWatch
+	if err == nil && outcome.Direct != nil {
+		forGet, err = cache.NewObject(outcome.Direct)
 	}
-	streamed, err = watchonly.Join(listed.JSON(), got.JSON())
-	return listed, streamed, err
+	if err != nil {
+		return nil, nil, err
+	}
+	streamed, err = watchonly.Join(forWatch.JSON(), forGet.JSON())
+	return forWatch, streamed, err
 }
 
-// report makes an outcome's errors and warnings known, each once.
+// report turns an outcome's errors and warnings into Events and log lines, each once.
 func (v *Views) report(resource schema.GroupVersionResource, u *unstructured.Unstructured, outcome filter.Outcome) {
 	ref := corev1.ObjectReference{APIVersion: u.GetAPIVersion(), Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName(), UID: u.GetUID()}
 	about := []any{"resource", resource.GroupResource().String(), "namespace", ref.Namespace, "name", ref.Name}
 	for _, w := range outcome.Warnings {
-		if v.Events.Warn(ref, w.Reason, w.Message) {
+		first := v.Events.Warn(ref, w.Reason, w.Message)
+		if first {
 			v.Metrics.Warned(w.Filter)
 			v.Log.Warn(w.Message, append(about, "filter", w.Filter, "reason", w.Reason)...)
 		}
@@ -117,17 +114,18 @@ func (v *Views) report(resource schema.GroupVersionResource, u *unstructured.Uns
 		if resource.Resource == "secrets" {
 			message = "a filter failed on this Secret; the proxy's log has the error"
 		}
-		if v.Events.Warn(ref, "FilterFailed", message) {
+		first := v.Events.Warn(ref, "FilterFailed", message)
+		if first {
 			v.Log.Error("a filter failed", append(about, "error", err, "held", outcome.Held)...)
 		}
 	}
 }
 
-// Filter runs the chain for an object that did not come from the cache.
+// Filter runs the chain for an object that did not come from the cache, such as the response to a write.
 func (v *Views) Filter(node string, req filter.Request) filter.Outcome {
-	g := v.current.Load()
-	req.Cache, req.Target = v.Cache, g.target(node)
-	outcome := g.chain.Run(req)
+	cs := v.current.Load()
+	req.Cache, req.Target = v.Cache, cs.target(node)
+	outcome := cs.chain.Run(req)
 	if len(outcome.Errors) > 0 {
 		// Warnings are left to subscriptions: this object may be a dry run.
 		v.report(req.Resource, req.Object, filter.Outcome{Held: outcome.Held, Errors: outcome.Errors})
@@ -135,6 +133,6 @@ func (v *Views) Filter(node string, req filter.Request) filter.Outcome {
 	return outcome
 }
 
-func (g *generation) target(node string) *filter.Target {
-	return filter.NewTarget(node, g.stores[filter.Nodes()].Get(cache.Key{Name: node}))
+func (cs *chainState) target(node string) *filter.Target {
+	return filter.NewTarget(node, cs.stores[filter.Nodes()].Get(cache.Key{Name: node}))
 }

@@ -17,31 +17,30 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// catchUpTimeout is how long a replica may be behind a node before it sends the
-// node elsewhere.
+// catchUpTimeout is how long a replica may be behind a node before it sends the node to another.
 const catchUpTimeout = 15 * time.Second
 
-// subscription is one stream of one node.
+// subscription is one query of one caller, and the stream that carries its view.
 type subscription struct {
 	stream   *transport.Stream
 	store    *cache.Store
 	selector *selector.Selector
 	account  *traffic.Account
 
-	// Touched only while the cache is frozen. node is nil once the subscription has ended.
+	// Guarded by the cache's lock. node is nil once the subscription has ended.
 	node         *node
 	cohort       *cohort
-	place        int // among the cohort's members
-	stopCounting func()
+	memberIndex  int    // in cohort.members
+	stopCounting func() // ends the account's share in cohort.unfiltered
 
-	// The marks of generation. Only the link's writer touches them.
-	generation *generation
-	inputs     []input
+	// Only the link's writer uses these. They cache chain.dependencies(store).
+	chain        *chainState
+	dependencies []dependency
 }
 
-// input is a store on which a subscription's objects depend.
-type input struct {
-	source uint16
+// dependency is a store whose changes can alter a view: the subscription's own, or one that its filters read.
+type dependency struct {
+	source uint16 // names the resource in a transport.Position
 	store  *cache.Store
 }
 
@@ -64,17 +63,19 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 	if err != nil {
 		return err
 	}
-	refused := func(err error) error {
+	countDenial := func(err error) error {
 		if access.Denied(err) {
 			v.Metrics.Refused(metrics.Forbidden)
 		}
 		return err
 	}
-	if err := v.Access.Hold(ctx, access.Caller{Node: name, Token: stream.Token()}, access.Action{
+	action := access.Action{
 		Verb: "watch", Resource: q.Resource, Namespace: q.Namespace, Name: sel.Query.Name,
 		LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector,
-	}, func(err error) { stream.End(refused(err)) }); err != nil {
-		return refused(err)
+	}
+	revoke := func(err error) { stream.End(countDenial(err)) }
+	if err := v.Access.Monitor(ctx, access.Caller{Node: name, Token: stream.Token()}, action, revoke); err != nil {
+		return countDenial(err)
 	}
 	if err := v.prober.probe(ctx, q, sel); err != nil {
 		return err
@@ -82,26 +83,26 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 
 	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, account: v.Ledger.Account(name)}
 	context.AfterFunc(ctx, func() {
-		v.Cache.Freeze(func() { v.remove(s) })
+		v.Cache.Freeze(func() { v.unregister(s) })
 		s.store.Release()
 	})
-	if err := v.awaitStores(ctx, s); err != nil {
+	if err := v.awaitCatchUp(ctx, s); err != nil {
 		return err
 	}
-	return v.sync(ctx, s)
+	return v.fillAndStart(ctx, s)
 }
 
-// awaitStores waits until the replica knows at least as much as the node.
-func (v *Views) awaitStores(ctx context.Context, s *subscription) error {
+// awaitCatchUp waits until the cache has synced, and is no older than the node's copy.
+func (v *Views) awaitCatchUp(ctx context.Context, s *subscription) error {
 	resource := s.store.Resource().GroupResource()
 	if err := s.store.Probe(ctx); err != nil {
-		return ownFailure(resource, err)
+		return proxyReadError(resource, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	for _, in := range v.current.Load().inputs(s.store) {
-		if err := in.store.CatchUp(ctx, s.stream.Position().Version(in.source)); err != nil {
-			return transport.Lagging(errors.New("it cannot bring " + in.store.Resource().GroupResource().String() + " up to date"))
+	for _, d := range v.current.Load().dependencies(s.store) {
+		if err := d.store.CatchUp(ctx, s.stream.Position().Version(d.source)); err != nil {
+			return transport.Lagging(errors.New("it cannot bring " + d.store.Resource().GroupResource().String() + " up to date"))
 		}
 	}
 	if !s.store.Installed() {
@@ -110,91 +111,94 @@ func (v *Views) awaitStores(ctx context.Context, s *subscription) error {
 	return nil
 }
 
-func (g *generation) inputs(own *cache.Store) []input {
-	inputs := []input{{transport.SourceOf(own.Resource()), own}}
-	for _, resource := range g.chain.ReadsFor(own.Resource().GroupResource()) {
+func (cs *chainState) dependencies(own *cache.Store) []dependency {
+	dependencies := []dependency{{transport.SourceOf(own.Resource()), own}}
+	for _, resource := range cs.chain.ReadsFor(own.Resource().GroupResource()) {
 		if resource != own.Resource() {
-			inputs = append(inputs, input{transport.SourceOf(resource), g.stores[resource]})
+			dependencies = append(dependencies, dependency{transport.SourceOf(resource), cs.stores[resource]})
 		}
 	}
-	return inputs
+	return dependencies
 }
 
+// position returns the versions of the stores that a view is computed from.
 func (v *Views) position(s *subscription) transport.Position {
-	if g := v.current.Load(); g != s.generation {
-		s.generation, s.inputs = g, g.inputs(s.store)
+	if cs := v.current.Load(); cs != s.chain {
+		s.chain, s.dependencies = cs, cs.dependencies(s.store)
 	}
-	position := make(transport.Position, len(s.inputs))
-	for i, in := range s.inputs {
-		position[i] = transport.Mark{Source: in.source, Version: in.store.Version()}
+	position := make(transport.Position, len(s.dependencies))
+	for i, d := range s.dependencies {
+		position[i] = transport.Mark{Source: d.source, Version: d.store.Version()}
 	}
 	return position
 }
 
-// sync fills the stream and starts it. It holds a turn only while it computes:
-// sending goes at each link's own pace, and a slow one must not keep a turn.
-func (v *Views) sync(ctx context.Context, s *subscription) error {
+// fillAndStart gives the stream its whole view. It takes a sync slot only to compute:
+// sending goes at each link's own pace, and a slow link must not block the others.
+func (v *Views) fillAndStart(ctx context.Context, s *subscription) error {
 	select {
-	case v.syncTurns <- struct{}{}:
-		defer func() { <-v.syncTurns }()
+	case v.syncSlots <- struct{}{}:
+		defer func() { <-v.syncSlots }()
 	case <-ctx.Done():
 		return apierrors.NewServiceUnavailable("the subscription ended")
 	}
 	var n *node
 	v.Cache.Freeze(func() {
 		if ctx.Err() == nil {
-			n = v.add(s)
+			n = v.register(s)
 		}
 	})
-	v.refresh(s, !s.stream.Resumed())
+	v.evaluateSubscription(s, !s.stream.Resumed())
 	if err := ctx.Err(); err != nil {
 		return err // the stream may be half filled
 	}
 	s.stream.Start(transport.Source{
 		Kind:     s.store.Kind(),
 		Position: func() transport.Position { return v.position(s) },
-		Sent:     v.meter(s, n),
+		Sent:     v.sentCounter(s, n),
 	})
 	return nil
 }
 
-// meter returns the stream's Source.Sent.
-func (v *Views) meter(s *subscription, n *node) func(objects, bytes int) {
+// sentCounter returns the function that adds a sent batch to the node's account and to the metrics.
+func (v *Views) sentCounter(s *subscription, n *node) func(objects, bytes int) {
 	resource := s.store.Resource().GroupResource().String()
-	own := s.account.Delivered(resource)
+	account := s.account.Delivered(resource)
 	var group *string
 	var allObjects, groupBytes prometheus.Counter
 	return func(objects, bytes int) {
-		if now := n.group.Load(); now != group {
-			group = now
+		if current := n.group.Load(); current != group {
+			group = current
 			allObjects, groupBytes = v.Metrics.Delivered(resource, *group)
 		}
-		own.Objects.Add(int64(objects))
-		own.Bytes.Add(int64(bytes))
+		account.Objects.Add(int64(objects))
+		account.Bytes.Add(int64(bytes))
 		allObjects.Add(float64(objects))
 		groupBytes.Add(float64(bytes))
 	}
 }
 
-func (v *Views) add(s *subscription) *node {
-	g, name := v.current.Load(), s.stream.Session().Node()
+// register makes onChange see a subscription. Like unregister, it needs the cache's lock.
+func (v *Views) register(s *subscription) *node {
+	cs, name := v.current.Load(), s.stream.Session().Node()
 	if v.nodes[name] == nil {
-		v.nodes[name] = &node{target: g.target(name), subscriptions: map[*subscription]bool{}}
+		v.nodes[name] = &node{target: cs.target(name), subscriptions: map[*subscription]bool{}}
 		v.nodes[name].setGroup(v.Ledger.Group(name))
 	}
 	s.node = v.nodes[name]
 	s.node.subscriptions[s] = true
-	v.regroup(g.chain, s)
+	v.joinCohort(cs.chain, s)
 	return s.node
 }
 
-func (v *Views) remove(s *subscription) {
+func (v *Views) unregister(s *subscription) {
 	if s.node == nil {
 		return
 	}
-	if delete(s.node.subscriptions, s); len(s.node.subscriptions) == 0 {
+	delete(s.node.subscriptions, s)
+	if len(s.node.subscriptions) == 0 {
 		delete(v.nodes, s.node.target.Name())
 	}
-	v.ungroup(s)
-	s.node, v.garbage = nil, true
+	v.leaveCohort(s)
+	s.node, v.needsCollect = nil, true
 }

@@ -1,11 +1,17 @@
-// Package view keeps each subscription of each node equal to what the filter
-// chain makes of the cache. It joins pkg/cache, pkg/filter and pkg/transport.
+// Package view keeps each node's view up to date. A view is the objects that one
+// subscription selects, as the filter chain gives them to its node.
+//
+// Subscribe fills a transport.Stream from the cache. From then on the cache reports
+// each change to onChange, which finds the cohorts of subscriptions that select the
+// object, gets their filter results and passes those that differ to the streams.
 package view
 
 import (
 	"context"
 	"hash/maphash"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -20,9 +26,9 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
-// Authoriser checks a subscription for as long as it lives; see access.Checker.
+// Authoriser checks a subscription's access rights for as long as it lives; see access.Checker.
 type Authoriser interface {
-	Hold(ctx context.Context, caller access.Caller, action access.Action, revoke func(error)) error
+	Monitor(ctx context.Context, caller access.Caller, action access.Action, revoke func(error)) error
 }
 
 // Warner reports a problem with an object once; see events.Recorder.
@@ -43,45 +49,43 @@ type Options struct {
 	Log             *slog.Logger
 }
 
-// Views serves subscriptions.
+// Views serves the subscriptions of all nodes.
 type Views struct {
 	Options
 	prober        *prober
-	syncTurns     chan struct{}
+	syncSlots     chan struct{} // a semaphore of ConcurrentSyncs
 	stopListening func()
-	seed          maphash.Seed // of the results' sums
+	seed          maphash.Seed // for the hashes by which equal results are found
 	// current is nil until the first SetChain has finished.
-	current atomic.Pointer[generation]
-	// maintenance orders SetChain and Collect, which visit every subscription.
-	maintenance sync.Mutex
+	current atomic.Pointer[chainState]
+	// fullScan is locked while SetChain or Collect visits every subscription.
+	fullScan sync.Mutex
 
-	// Touched only while the cache is frozen.
-	nodes   map[string]*node
-	cohorts map[cohortKey]*cohort
-	index   map[indexKey][]*cohort
-	// garbage says that results may have lost their last user since Collect.
-	garbage bool
+	// Guarded by the cache's lock: use them only in Cache.Freeze or onChange.
+	nodes        map[string]*node
+	cohorts      map[cohortKey]*cohort
+	index        map[indexKey][]*cohort
+	needsCollect bool // a result may have lost its last user since Collect
 }
 
-// generation is one chain with its results and the stores that it reads.
-type generation struct {
+// chainState is a chain with its results and the stores that it reads. A reload replaces it whole.
+type chainState struct {
 	chain  *filter.Chain
 	shared *filter.Shared[*result]
 	stores map[schema.GroupVersionResource]*cache.Store
 }
 
-func (g *generation) release() {
-	for _, s := range g.stores {
+func (cs *chainState) release() {
+	for _, s := range cs.stores {
 		s.Release()
 	}
 }
 
 // node is a node that has subscriptions.
 type node struct {
-	target        *filter.Target
+	target        *filter.Target // what filters may read of the Node object
 	subscriptions map[*subscription]bool
-	// group labels the node's metrics. The link's writer reads it.
-	group atomic.Pointer[string]
+	group         atomic.Pointer[string] // labels the node's metrics; the link's writer reads it
 }
 
 func (n *node) setGroup(group string) {
@@ -93,25 +97,25 @@ func (n *node) setGroup(group string) {
 // New returns Views that serve nothing before SetChain.
 func New(opts Options) *Views {
 	v := &Views{
-		Options: opts, prober: newProber(opts.Cluster), syncTurns: make(chan struct{}, opts.ConcurrentSyncs), seed: maphash.MakeSeed(),
+		Options: opts, prober: newProber(opts.Cluster), syncSlots: make(chan struct{}, opts.ConcurrentSyncs), seed: maphash.MakeSeed(),
 		nodes: map[string]*node{}, cohorts: map[cohortKey]*cohort{}, index: map[indexKey][]*cohort{},
 	}
-	v.stopListening = opts.Cache.Listen(v.changed)
+	v.stopListening = opts.Cache.Listen(v.onChange)
 	return v
 }
 
-// Close lets go of the cache.
+// Close stops following the cache, and releases the chain's stores.
 func (v *Views) Close() {
 	v.stopListening()
-	if g := v.current.Load(); g != nil {
-		g.release()
+	if cs := v.current.Load(); cs != nil {
+		cs.release()
 	}
 }
 
 // Chain returns the running chain, or nil while there is none.
 func (v *Views) Chain() *filter.Chain {
-	if g := v.current.Load(); g != nil {
-		return g.chain
+	if cs := v.current.Load(); cs != nil {
+		return cs.chain
 	}
 	return nil
 }
@@ -124,7 +128,7 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	if err != nil {
 		return err
 	}
-	next := &generation{chain: chain, shared: filter.NewShared(chain, v.Cache, v.finish), stores: map[schema.GroupVersionResource]*cache.Store{}}
+	next := &chainState{chain: chain, shared: filter.NewShared(chain, v.Cache, v.newResult), stores: map[schema.GroupVersionResource]*cache.Store{}}
 	for _, resource := range chain.Reads() {
 		next.stores[resource] = v.Cache.Acquire(resource)
 	}
@@ -135,18 +139,18 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 		}
 	}
 
-	v.maintenance.Lock()
-	defer v.maintenance.Unlock()
-	var old *generation
+	v.fullScan.Lock()
+	defer v.fullScan.Unlock()
+	var old *chainState
 	v.Cache.Freeze(func() {
 		old = v.current.Swap(next)
 		for _, n := range v.nodes {
 			for s := range n.subscriptions {
-				v.regroup(chain, s)
+				v.joinCohort(chain, s)
 			}
 		}
 	})
-	v.refreshAll()
+	v.evaluateAll()
 	if old != nil {
 		old.release()
 	}
@@ -156,7 +160,12 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 // EndUninstalled ends the subscriptions to resources that the cluster no longer has.
 func (v *Views) EndUninstalled() {
 	for _, store := range v.Cache.Stores() {
-		if !store.Synced() || store.Installed() || !v.prober.forget(store.Resource()) {
+		if !store.Synced() || store.Installed() {
+			continue
+		}
+		// Each subscription has passed a probe, so without one there is none to end.
+		wasProbed := v.prober.forget(store.Resource())
+		if !wasProbed {
 			continue
 		}
 		for _, s := range v.subscriptions() {
@@ -167,26 +176,28 @@ func (v *Views) EndUninstalled() {
 	}
 }
 
-// Collect frees the shared results that no subscription uses any more.
+// Collect frees the shared results that no subscription uses any more. It evaluates
+// every subscription, which marks the results in use, and sweeps the rest.
 func (v *Views) Collect() {
-	v.maintenance.Lock()
-	defer v.maintenance.Unlock()
-	g, garbage := v.current.Load(), false
+	v.fullScan.Lock()
+	defer v.fullScan.Unlock()
+	cs, needed := v.current.Load(), false
 	v.Cache.Freeze(func() {
-		if garbage, v.garbage = v.garbage && g != nil, false; garbage {
-			g.shared.Mark()
+		needed, v.needsCollect = v.needsCollect && cs != nil, false
+		if needed {
+			cs.shared.Mark()
 		}
 	})
-	if garbage {
-		v.refreshAll()
-		v.Cache.Freeze(g.shared.Sweep)
+	if needed {
+		v.evaluateAll()
+		v.Cache.Freeze(cs.shared.Sweep)
 	}
 }
 
 // Results counts the shared results.
 func (v *Views) Results() (n int) {
-	if g := v.current.Load(); g != nil {
-		v.Cache.Freeze(func() { n = g.shared.Len() })
+	if cs := v.current.Load(); cs != nil {
+		v.Cache.Freeze(func() { n = cs.shared.Len() })
 	}
 	return n
 }
@@ -194,47 +205,48 @@ func (v *Views) Results() (n int) {
 func (v *Views) subscriptions() (all []*subscription) {
 	v.Cache.Freeze(func() {
 		for _, n := range v.nodes {
-			for s := range n.subscriptions {
-				all = append(all, s)
-			}
+			all = slices.AppendSeq(all, maps.Keys(n.subscriptions))
 		}
 	})
 	return all
 }
 
-func (v *Views) refreshAll() {
+func (v *Views) evaluateAll() {
 	for _, s := range v.subscriptions() {
-		v.refresh(s, false)
+		v.evaluateSubscription(s, false)
 	}
 }
 
-// refreshChunk is how many objects are looked at in one freeze of the cache.
-const refreshChunk = 64
+// evaluateChunk is how many objects are evaluated each time the cache's lock is taken.
+const evaluateChunk = 64
 
-// refresh evaluates all of a subscription's objects, a few at a time so that
-// changes keep flowing. Those that appear or go meanwhile are left to changed.
-func (v *Views) refresh(s *subscription, count bool) {
-	objects := s.store.List(s.selector.Query)
-	for len(objects) > 0 {
-		chunk := objects[:min(refreshChunk, len(objects))]
-		objects = objects[len(chunk):]
+// evaluateSubscription gives a stream all of its objects, a few at a time so that
+// changes keep flowing. Those that appear or go meanwhile are left to onChange.
+func (v *Views) evaluateSubscription(s *subscription, countUnfiltered bool) {
+	ended := false
+	for chunk := range slices.Chunk(s.store.List(s.selector.Query), evaluateChunk) {
 		v.Cache.Freeze(func() {
-			if s.node == nil {
-				objects = nil
+			ended = s.node == nil
+			if ended {
 				return
 			}
 			shared := v.current.Load().shared
-			for _, o := range chunk {
-				// changed skips a cohort whose result stayed the same, so it may not have
-				// given this subscription a newer version.
-				if o = s.store.Get(o.Key()); s.selector.Query.Matches(o) {
-					s.evaluate(shared, o)
-					if count {
-						s.account.Unfiltered.Add(unfilteredSize(s.selector, o))
-					}
+			for _, listed := range chunk {
+				// Read the latest version: onChange skips a cohort whose result stayed
+				// the same, so it may not have given that version to this stream.
+				latest := s.store.Get(listed.Key())
+				if !s.selector.Query.Matches(latest) {
+					continue
+				}
+				s.evaluate(shared, latest)
+				if countUnfiltered {
+					s.account.Unfiltered.Add(unfilteredSize(s.selector, latest))
 				}
 			}
 			shared.Report()
 		})
+		if ended {
+			return
+		}
 	}
 }

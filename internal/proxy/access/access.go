@@ -20,6 +20,7 @@ import (
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
 )
@@ -33,6 +34,25 @@ const (
 // Caller is the node of a connection or, if there is a token, whoever on that
 // node presented it.
 type Caller struct{ Node, Token string }
+
+// Transports reach the API server: Own with the proxy's credentials, and anonymous with none.
+type Transports struct{ Own, anonymous http.RoundTripper }
+
+// NewTransports returns the transports to a cluster.
+func NewTransports(cluster *rest.Config) (Transports, error) {
+	own, ownErr := rest.TransportFor(cluster)
+	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(cluster))
+	return Transports{own, anonymous}, cmp.Or(ownErr, err)
+}
+
+// As returns a transport that presents the caller's token, or else impersonates its node.
+func (t Transports) As(caller Caller) http.RoundTripper {
+	if caller.Token != "" {
+		return transport.NewBearerAuthRoundTripper(caller.Token, t.anonymous)
+	}
+	node := transport.ImpersonationConfig{UserName: certs.NodeUserPrefix + caller.Node, Groups: []string{certs.NodeGroup}}
+	return transport.NewImpersonatingRoundTripper(node, t.Own)
+}
 
 // Action is what a caller wants to do: Verb on a resource, or on Path.
 type Action struct {

@@ -18,9 +18,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
 
-	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -30,9 +29,7 @@ type signingRequest = certificatesv1.CertificateSigningRequest
 // each request from nothing, so none of the caller's headers reach the cluster.
 type cluster struct {
 	collection *url.URL
-	// anonymous has no credentials but the caller's token. own has the proxy's,
-	// and is never used without impersonating a node.
-	anonymous, own http.RoundTripper
+	transports access.Transports
 }
 
 func newCluster(config *rest.Config) (*cluster, error) {
@@ -40,21 +37,14 @@ func newCluster(config *rest.Config) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(config))
-	if err != nil {
-		return nil, err
-	}
-	own, err := rest.TransportFor(config)
-	if err != nil {
-		return nil, err
-	}
+	transports, err := access.NewTransports(config)
 	base.User = nil
 	base.Path += "/"
-	return &cluster{collection: base.JoinPath("apis/certificates.k8s.io/v1/certificatesigningrequests"), anonymous: anonymous, own: own}, nil
+	return &cluster{collection: base.JoinPath("apis/certificates.k8s.io/v1/certificatesigningrequests"), transports: transports}, err
 }
 
 // submit returns the state of request, which it creates if that is needed.
-func (c *cluster) submit(ctx context.Context, who caller, request *x509.CertificateRequest) (result enrolment.Answer, created bool, err error) {
+func (c *cluster) submit(ctx context.Context, who access.Caller, request *x509.CertificateRequest) (result enrolment.Answer, created bool, err error) {
 	name := requestName(who, request)
 	csr, err := c.do(ctx, who, http.MethodGet, c.collection.JoinPath(name), nil)
 	if refused, ok := errors.AsType[*refusal](err); ok && refused.code == http.StatusNotFound {
@@ -73,16 +63,16 @@ func (c *cluster) submit(ctx context.Context, who caller, request *x509.Certific
 
 // requestName is the same for every poll of one key. A renewal that nobody
 // approves must not stand in the way of enrolling with a token, so they differ.
-func requestName(who caller, request *x509.CertificateRequest) string {
+func requestName(who access.Caller, request *x509.CertificateRequest) string {
 	purpose := "enrol"
-	if who.node != "" {
+	if who.Node != "" {
 		purpose = "renew"
 	}
 	sum := sha256.Sum256(slices.Concat(request.RawSubject, request.RawSubjectPublicKeyInfo))
 	return fmt.Sprintf("edgeproxy-%s-%x", purpose, sum[:12])
 }
 
-func (c *cluster) create(ctx context.Context, who caller, name string, request *x509.CertificateRequest) (*signingRequest, error) {
+func (c *cluster) create(ctx context.Context, who access.Caller, name string, request *x509.CertificateRequest) (*signingRequest, error) {
 	body, err := json.Marshal(signingRequest{
 		TypeMeta:   metav1.TypeMeta{APIVersion: certificatesv1.SchemeGroupVersion.String(), Kind: "CertificateSigningRequest"},
 		ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -98,22 +88,14 @@ func (c *cluster) create(ctx context.Context, who caller, name string, request *
 	return c.do(ctx, who, http.MethodPost, c.collection, body)
 }
 
-func (c *cluster) do(ctx context.Context, who caller, method string, target *url.URL, body []byte) (*signingRequest, error) {
+func (c *cluster) do(ctx context.Context, who access.Caller, method string, target *url.URL, body []byte) (*signingRequest, error) {
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("Accept", "application/json")
-	via := c.anonymous
-	if who.node == "" {
-		request.Header.Set("Authorization", "Bearer "+who.token)
-	} else {
-		via = c.own
-		request.Header.Set(transport.ImpersonateUserHeader, certs.NodeUserPrefix+who.node)
-		request.Header.Set(transport.ImpersonateGroupHeader, certs.NodeGroup)
-	}
-	response, err := via.RoundTrip(request)
+	response, err := c.transports.As(who).RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +105,7 @@ func (c *cluster) do(ctx context.Context, who caller, method string, target *url
 	case code == http.StatusOK || code == http.StatusCreated:
 		var csr signingRequest
 		return &csr, decoder.Decode(&csr)
-	case code == http.StatusUnauthorized && who.node == "":
+	case code == http.StatusUnauthorized && who.Node == "":
 		return nil, refuse(code, "the cluster does not accept the bootstrap token; it may have expired. Make a new one, for example with: kubeadm token create")
 	case code > http.StatusUnauthorized && code < http.StatusInternalServerError:
 		status := metav1.Status{Message: response.Status}

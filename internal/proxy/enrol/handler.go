@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -33,10 +34,9 @@ type HandlerOptions struct {
 }
 
 type handler struct {
+	HandlerOptions
 	cluster *cluster
-	denied  func(node string) bool
 	limits  *limits
-	log     *slog.Logger
 }
 
 // NewHandler returns the handler for enrolment.Path. A client certificate counts only if
@@ -47,10 +47,7 @@ func NewHandler(o HandlerOptions) (http.Handler, error) {
 		return nil, fmt.Errorf("set up enrolment: %w", err)
 	}
 	limits, err := newLimits()
-	if err != nil {
-		return nil, fmt.Errorf("set up enrolment: %w", err)
-	}
-	return &handler{cluster: cluster, denied: o.Denied, limits: limits, log: o.Log}, nil
+	return &handler{o, cluster, limits}, err
 }
 
 // refusal is an error that the caller may see. All others stay in the log,
@@ -82,10 +79,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(result) // A caller that has gone asks again.
 	case errors.As(err, &refused):
-		h.log.Debug("refused an enrolment request", "from", r.RemoteAddr, "error", err)
+		h.Log.Debug("refused an enrolment request", "from", r.RemoteAddr, "error", err)
 		http.Error(w, refused.message, refused.code)
 	default:
-		h.log.Warn("cannot pass an enrolment request to the API server", "from", r.RemoteAddr, "error", err)
+		h.Log.Warn("cannot pass an enrolment request to the API server", "from", r.RemoteAddr, "error", err)
 		http.Error(w, "the proxy cannot reach the API server; its log says why", http.StatusBadGateway)
 	}
 }
@@ -102,7 +99,7 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if err != nil {
 		return enrolment.Answer{}, err
 	}
-	if !h.limits.allow(who.node, r.RemoteAddr) {
+	if !h.limits.allow(who.Node, r.RemoteAddr) {
 		w.Header().Set("Retry-After", "1")
 		return enrolment.Answer{}, refuse(http.StatusTooManyRequests, "too many enrolment requests; try again shortly")
 	}
@@ -110,43 +107,39 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if err != nil {
 		return enrolment.Answer{}, err
 	}
-	if who.node != "" && who.node != node {
-		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s may renew only its own certificate, not that of %s", who.node, node)
+	if who.Node != "" && who.Node != node {
+		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s may renew only its own certificate, not that of %s", who.Node, node)
 	}
-	if h.denied(node) {
+	if h.Denied(node) {
 		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s is in the proxy's deniedNodes", node)
 	}
 	result, created, err := h.cluster.submit(ctx, who, request)
 	if created {
-		h.log.Info("a node asked for a certificate", "node", node, "csr", result.Name, "renewal", who.node != "", "from", r.RemoteAddr)
+		h.Log.Info("a node asked for a certificate", "node", node, "csr", result.Name, "renewal", who.Node != "", "from", r.RemoteAddr)
 	}
 	return result, err
 }
 
-// caller is a node with a verified certificate, or else the bearer of a token
-// that only the API server can judge. Exactly one field is set.
-type caller struct {
-	node, token string
-}
-
-func identify(r *http.Request) (caller, error) {
+// identify returns a node with a verified certificate, or else the bearer of a token
+// that only the API server can judge. It sets exactly one field.
+func identify(r *http.Request) (access.Caller, error) {
 	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
 		leaf := r.TLS.VerifiedChains[0][0]
 		node, err := certs.NodeName(leaf)
 		if err != nil {
-			return caller{}, refuse(http.StatusForbidden, "%v", err)
+			return access.Caller{}, refuse(http.StatusForbidden, "%v", err)
 		}
 		// The handshake may have been a while ago.
 		if time.Now().After(leaf.NotAfter) {
-			return caller{}, refuse(http.StatusUnauthorized, "the certificate of node %s has expired; enrol with a bootstrap token", node)
+			return access.Caller{}, refuse(http.StatusUnauthorized, "the certificate of node %s has expired; enrol with a bootstrap token", node)
 		}
-		return caller{node: node}, nil
+		return access.Caller{Node: node}, nil
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") || !enrolment.IsToken(token) {
-		return caller{}, refuse(http.StatusUnauthorized, "enrolment needs a bootstrap token or a node's certificate")
+		return access.Caller{}, refuse(http.StatusUnauthorized, "enrolment needs a bootstrap token or a node's certificate")
 	}
-	return caller{token: token}, nil
+	return access.Caller{Token: token}, nil
 }
 
 // readRequest accepts only what a kubelet would ask for as a client.

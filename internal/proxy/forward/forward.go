@@ -17,9 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
-	clienttransport "k8s.io/client-go/transport"
 
-	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
@@ -38,13 +36,12 @@ type Filters interface {
 
 // Forwarder answers forwarded requests.
 type Forwarder struct {
-	server string
-	// own carries the proxy's credentials, and anonymous none.
-	own, anonymous http.RoundTripper
-	filters        Filters
-	access         *access.Checker
-	metrics        *metrics.Metrics
-	recent         *lru.Cache[string, []byte]
+	server     string
+	transports access.Transports
+	filters    Filters
+	access     *access.Checker
+	metrics    *metrics.Metrics
+	recent     *lru.Cache[string, []byte]
 }
 
 // New returns a Forwarder to a cluster.
@@ -54,10 +51,7 @@ func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metr
 		return nil, err
 	}
 	f := &Forwarder{server: strings.TrimSuffix(server.String(), "/"), filters: filters, access: checker, metrics: m}
-	if f.own, err = rest.TransportFor(cluster); err != nil {
-		return nil, err
-	}
-	if f.anonymous, err = rest.TransportFor(rest.AnonymousClientConfig(cluster)); err != nil {
+	if f.transports, err = access.NewTransports(cluster); err != nil {
 		return nil, err
 	}
 	f.recent, err = lru.New[string, []byte](recentObjects)
@@ -144,20 +138,12 @@ func (x *exchange) admit() error {
 // cannot alter who it is are passed on.
 func (x *exchange) send(ctx context.Context, request transport.Request) (transport.Response, error) {
 	header := pick(request.Header, "Accept", "Content-Type", "User-Agent", "If-None-Match")
-	via := x.own
-	if x.caller.Token != "" {
-		via = x.anonymous
-		header.Set("Authorization", "Bearer "+x.caller.Token)
-	} else {
-		header.Set(clienttransport.ImpersonateUserHeader, certs.NodeUserPrefix+x.caller.Node)
-		header.Set(clienttransport.ImpersonateGroupHeader, certs.NodeGroup)
-	}
 	info, err := apirequest.Parse(request.Method, request.URI)
 	if err != nil {
 		return transport.Response{}, err
 	}
-	response, err := x.roundTrip(ctx, via, request.Method, info.URI(), header, request.Body)
-	if err == nil && via == x.own && response.Code == http.StatusUnauthorized {
+	response, err := x.roundTrip(ctx, x.transports.As(x.caller), request.Method, info.URI(), header, request.Body)
+	if err == nil && x.caller.Token == "" && response.Code == http.StatusUnauthorized {
 		return response, apierrors.NewServiceUnavailable("the API server does not accept the proxy's credentials")
 	}
 	return response, err
@@ -174,7 +160,7 @@ func (x *exchange) sendWith(ctx context.Context, parameters url.Values) (transpo
 
 // read gets something with the proxy's own rights. It is never for the caller's eyes.
 func (f *Forwarder) read(ctx context.Context, path string) (transport.Response, error) {
-	return f.roundTrip(ctx, f.own, http.MethodGet, path, http.Header{"Accept": {runtime.ContentTypeJSON}}, nil)
+	return f.roundTrip(ctx, f.transports.Own, http.MethodGet, path, http.Header{"Accept": {runtime.ContentTypeJSON}}, nil)
 }
 
 func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method, uri string, header http.Header, body []byte) (transport.Response, error) {

@@ -3,17 +3,22 @@ package forward
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/forward/guard"
+	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
+	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -61,6 +66,59 @@ func (x *exchange) filterObject(u *unstructured.Unstructured) (object []byte, ha
 	default:
 		return nil, "", apierrors.NewNotFound(x.info.GR(), x.info.Name)
 	}
+}
+
+func (x *exchange) selector() (*selector.Selector, error) {
+	return selector.Parse(x.info.GR(), "", x.info.Query.Get("labelSelector"), x.info.Query.Get("fieldSelector"))
+}
+
+// listUnselected leaves to filterList what a filter can change. The API server
+// would select by the stored values.
+func (x *exchange) listUnselected(ctx context.Context) (transport.Response, error) {
+	sel, err := x.selector()
+	if err != nil {
+		return transport.Response{}, err
+	}
+	return x.sendWith(ctx, url.Values{"labelSelector": nil, "fieldSelector": {sel.QueryFields()}})
+}
+
+// filterList returns the node's copy of a list, and the hash of each item.
+func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, hashes []string, err error) {
+	sel, err := x.selector()
+	if err != nil {
+		return nil, nil, err
+	}
+	items := []any{}
+	for _, item := range cow.List(list.Object, "items") {
+		content, ok := item.(map[string]any)
+		if !ok {
+			return nil, nil, apierrors.NewInternalError(errors.New("the API server listed something that is not an object"))
+		}
+		// The items of built-in lists carry no kind, and filters expect one.
+		if content["kind"] == nil {
+			content["apiVersion"], content["kind"] = list.GetAPIVersion(), strings.TrimSuffix(list.GetKind(), "List")
+		}
+		outcome := x.filter(cow.Object(content), false)
+		if outcome.Held {
+			// Leaving it out would look like a deletion.
+			return nil, nil, guard.HeldError(x.info, cow.String(content, "metadata", "name"))
+		}
+		if outcome.Object == nil {
+			continue
+		}
+		o, err := cache.NewObject(outcome.Object)
+		if err != nil {
+			return nil, nil, err
+		}
+		if sel.Matches(o) {
+			items, hashes = append(items, json.RawMessage(o.JSON())), append(hashes, hashOf(outcome, o.JSON()))
+		}
+	}
+	// The count would give hidden objects away.
+	unstructured.RemoveNestedField(list.Object, "metadata", "remainingItemCount")
+	list.Object["items"] = items
+	body, err = json.Marshal(list.Object)
+	return body, hashes, err
 }
 
 // hashOf identifies the node's copy, unless writing that back can do no harm.

@@ -79,12 +79,9 @@ type Checker struct {
 // New reslots a Checker. recheck is the shortest interval at which Run reviews
 // a grant in use again.
 func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checker, error) {
-	authentication, err := authenticationclient.NewForConfig(cluster)
-	if err != nil {
-		return nil, err
-	}
-	authorization, err := authorizationclient.NewForConfig(cluster)
-	if err != nil {
+	authentication, authenticationErr := authenticationclient.NewForConfig(cluster)
+	authorization, authorizationErr := authorizationclient.NewForConfig(cluster)
+	if err := cmp.Or(authenticationErr, authorizationErr); err != nil {
 		return nil, err
 	}
 	return &Checker{

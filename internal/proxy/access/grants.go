@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -65,16 +66,7 @@ func (c *Checker) Monitor(ctx context.Context, caller Caller, action Action, rev
 
 // Run rechecks the grants that are in use and forgets the others, until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
-	tick := time.NewTicker(min(c.recheck, time.Second))
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-			c.recheckAll(ctx, c.due())
-		}
-	}
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) { c.recheckAll(ctx, c.due()) }, min(c.recheck, time.Second))
 }
 
 func (c *Checker) due() []grantKey {

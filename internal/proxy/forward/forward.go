@@ -4,6 +4,7 @@ package forward
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -46,16 +47,13 @@ type Forwarder struct {
 
 // New returns a Forwarder to a cluster.
 func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metrics.Metrics) (*Forwarder, error) {
-	server, _, err := rest.DefaultServerUrlFor(cluster)
-	if err != nil {
+	server, _, urlErr := rest.DefaultServerUrlFor(cluster)
+	transports, transportErr := access.NewTransports(cluster)
+	recent, cacheErr := lru.New[string, []byte](recentObjects)
+	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}
-	f := &Forwarder{server: strings.TrimSuffix(server.String(), "/"), filters: filters, access: checker, metrics: m}
-	if f.transports, err = access.NewTransports(cluster); err != nil {
-		return nil, err
-	}
-	f.recent, err = lru.New[string, []byte](recentObjects)
-	return f, err
+	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent}, nil
 }
 
 // exchange is one request on its way.

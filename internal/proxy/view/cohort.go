@@ -46,8 +46,7 @@ func (c *cohort) indexKey() indexKey {
 	}
 }
 
-// anyTarget returns the node of one member. A result that filter.Shared calls general
-// for it is that of all members.
+// anyTarget returns one member's node. A general result for it is that of all members.
 func (c *cohort) anyTarget() *filter.Target { return c.members[0].node.target }
 
 // joinCohort puts a subscription into the cohort for its query and its node's labels.

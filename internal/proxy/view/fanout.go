@@ -71,7 +71,7 @@ func (v *Views) nodeChanged(cs *chainState, change cache.Change) {
 	if !cs.chain.Distinguishes(old, n.target) {
 		return
 	}
-	v.needsCollect = true
+	v.needsCollect.Store(true)
 	for s := range n.subscriptions {
 		if !cs.chain.AppliesTo(s.store.Resource().GroupResource()) {
 			continue

@@ -200,5 +200,6 @@ func (v *Views) unregister(s *subscription) {
 		delete(v.nodes, s.node.target.Name())
 	}
 	v.leaveCohort(s)
-	s.node, v.needsCollect = nil, true
+	s.node = nil
+	v.needsCollect.Store(true)
 }

@@ -55,17 +55,15 @@ type Views struct {
 	prober        *prober
 	syncSlots     chan struct{} // a semaphore of ConcurrentSyncs
 	stopListening func()
-	seed          maphash.Seed // for the hashes by which equal results are found
-	// current is nil until the first SetChain has finished.
-	current atomic.Pointer[chainState]
-	// fullScan is locked while SetChain or Collect visits every subscription.
-	fullScan sync.Mutex
+	seed          maphash.Seed               // for the hashes by which equal results are found
+	current       atomic.Pointer[chainState] // nil until the first SetChain has finished
+	fullScan      sync.Mutex                 // locked while SetChain or Collect visits every subscription
+	needsCollect  atomic.Bool                // a result may have lost its last user since Collect
 
 	// Guarded by the cache's lock: use them only in Cache.Freeze or onChange.
-	nodes        map[string]*node
-	cohorts      map[cohortKey]*cohort
-	index        map[indexKey][]*cohort
-	needsCollect bool // a result may have lost its last user since Collect
+	nodes   map[string]*node
+	cohorts map[cohortKey]*cohort
+	index   map[indexKey][]*cohort
 }
 
 // chainState is a chain with its results and the stores that it reads. A reload replaces it whole.
@@ -160,12 +158,9 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 // EndUninstalled ends the subscriptions to resources that the cluster no longer has.
 func (v *Views) EndUninstalled() {
 	for _, store := range v.Cache.Stores() {
-		if !store.Synced() || store.Installed() {
-			continue
-		}
 		// Each subscription has passed a probe, so without one there is none to end.
-		wasProbed := v.prober.forget(store.Resource())
-		if !wasProbed {
+		gone := store.Synced() && !store.Installed() && v.prober.forget(store.Resource())
+		if !gone {
 			continue
 		}
 		for _, s := range v.subscriptions() {
@@ -181,14 +176,9 @@ func (v *Views) EndUninstalled() {
 func (v *Views) Collect() {
 	v.fullScan.Lock()
 	defer v.fullScan.Unlock()
-	cs, needed := v.current.Load(), false
-	v.Cache.Freeze(func() {
-		needed, v.needsCollect = v.needsCollect && cs != nil, false
-		if needed {
-			cs.shared.Mark()
-		}
-	})
-	if needed {
+	needed := v.needsCollect.Swap(false)
+	if cs := v.current.Load(); needed && cs != nil {
+		v.Cache.Freeze(cs.shared.Mark)
 		v.evaluateAll()
 		v.Cache.Freeze(cs.shared.Sweep)
 	}
@@ -223,11 +213,9 @@ const evaluateChunk = 64
 // evaluateSubscription gives a stream all of its objects, a few at a time so that
 // changes keep flowing. Those that appear or go meanwhile are left to onChange.
 func (v *Views) evaluateSubscription(s *subscription, countUnfiltered bool) {
-	ended := false
 	for chunk := range slices.Chunk(s.store.List(s.selector.Query), evaluateChunk) {
 		v.Cache.Freeze(func() {
-			ended = s.node == nil
-			if ended {
+			if s.node == nil { // the subscription has ended
 				return
 			}
 			shared := v.current.Load().shared
@@ -245,8 +233,5 @@ func (v *Views) evaluateSubscription(s *subscription, countUnfiltered bool) {
 			}
 			shared.Report()
 		})
-		if ended {
-			return
-		}
 	}
 }

@@ -36,23 +36,18 @@ type Request struct {
 
 // State is what the proxy knows of the object that a request names.
 type State struct {
-	Stored  *unstructured.Unstructured // nil if the cluster has no such object
-	Outcome filter.Outcome             // the chain's, for Stored and this node, with its trace
-	// Copies are what a get and a list would give the node. They are needed only if
-	// the request has a viewhash.Header.
-	Copies []*unstructured.Unstructured
-	DryRun *unstructured.Unstructured // the patched object, once a verdict has asked for it
+	Stored  *unstructured.Unstructured   // nil if the cluster has no such object
+	Outcome filter.Outcome               // the chain's, for Stored and this node, with its trace
+	Copies  []*unstructured.Unstructured // what a get and a list give the node; needed only with a viewhash.Header
+	DryRun  *unstructured.Unstructured   // the patched object, once a verdict has asked for it
 }
 
 // Verdict says what to do with a request. The zero value sends it as it came.
 type Verdict struct {
-	// Refusal can reveal the object, so it is only for a caller who may make the request.
-	Refusal error
-	// NeedsDryRun asks for another decision, with State.DryRun set.
-	NeedsDryRun bool
-	// Body, if set, is sent with MediaType in place of the request's.
-	Body      []byte
-	MediaType string
+	Refusal     error  // can reveal the object, so only for a caller who may make the request
+	NeedsDryRun bool   // decide again, with State.DryRun set
+	Body        []byte // if set, sent in place of the request's
+	MediaType   string // of Body
 	// Pinned says that Body names the checked resourceVersion although the caller
 	// named none. A conflict then counts as ErrChanged.
 	Pinned bool

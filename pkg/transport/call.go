@@ -72,7 +72,7 @@ func scanHeader(s *scanner) http.Header {
 }
 
 // An idle node does little but renew its lease, with nearly the same request
-// and response each time. Both ends therefore remember the last exchange in a
+// and response each time. Both ends therefore keep the last exchange in a
 // few slots, and send the next as a delta. The agent picks the slot, and does
 // not use it again before the response has come.
 const (
@@ -80,35 +80,37 @@ const (
 	slotSize  = 2 << 10
 )
 
-// slot holds the last request and response. Slot 0 stands for none, and stays empty.
+// slot has the last request and response that used it, each the base of the next delta.
 type slot struct{ request, response []byte }
 
+// slots is indexed by the number on the wire. Slot 0 stands for none, and stays empty.
 type slots [1 + slotCount]slot
 
-// squeeze returns the delta from what memory holds to payload, and remembers
-// payload. Without a slot, or with nothing remembered, that is payload itself.
-func squeeze(memory *[]byte, slotted bool, payload []byte) []byte {
-	base := *memory
-	remember(memory, slotted, payload)
-	if base == nil {
-		return payload
+// deltaEncode returns the delta from *base to payload, or payload itself if there
+// is no base. If the call has a slot, payload becomes the next base.
+func deltaEncode(base *[]byte, hasSlot bool, payload []byte) []byte {
+	encoded := payload
+	if *base != nil {
+		encoded = delta.Append(nil, *base, payload)
 	}
-	return delta.Append(nil, base, payload)
+	*base = nextBase(hasSlot, payload)
+	return encoded
 }
 
-// expand undoes squeeze. The result does not share memory with squeezed.
-func expand(memory *[]byte, slotted bool, squeezed []byte, limit int) (payload []byte, err error) {
-	if *memory == nil {
-		payload = bytes.Clone(squeezed)
-	} else if payload, err = delta.Apply(*memory, squeezed, limit); err != nil {
+// deltaDecode undoes deltaEncode. The result does not share memory with encoded.
+func deltaDecode(base *[]byte, hasSlot bool, encoded []byte, limit int) (payload []byte, err error) {
+	if *base == nil {
+		payload = bytes.Clone(encoded)
+	} else if payload, err = delta.Apply(*base, encoded, limit); err != nil {
 		return nil, malformed("%v", err)
 	}
-	remember(memory, slotted, payload)
+	*base = nextBase(hasSlot, payload)
 	return payload, nil
 }
 
-func remember(memory *[]byte, slotted bool, payload []byte) {
-	if *memory = nil; slotted && len(payload) > 0 && len(payload) <= slotSize {
-		*memory = bytes.Clone(payload)
+func nextBase(hasSlot bool, payload []byte) []byte {
+	if !hasSlot || len(payload) == 0 || len(payload) > slotSize {
+		return nil
 	}
+	return bytes.Clone(payload)
 }

@@ -16,14 +16,14 @@ func echo(_ context.Context, r Request) Response {
 }
 
 func TestConcurrentCallsGetTheirOwnAnswers(t *testing.T) {
-	o := newOrigin()
-	o.forward = echo
-	c := newTestServer(t, o, Limits{RequestsPerSecond: 10_000}).connect(t, "n")
+	h := newFakeHandler()
+	h.forward = echo
+	c := newTestServer(t, h, Limits{RequestsPerSecond: 10_000}).connect(t, "n")
 	var callers sync.WaitGroup
 	for i := range 2 * maxCalls {
 		callers.Go(func() {
 			for _, size := range []int{0, 500, 510, slotSize - 40, 30_000} {
-				request := Request{"PUT", fmt.Sprint("/", i%7), "token", http.Header{"Accept": {"json"}}, []byte(noise(size))}
+				request := Request{"PUT", fmt.Sprint("/", i%7), "token", http.Header{"Accept": {"json"}}, []byte(randomText(size))}
 				got, err := c.Do(t.Context(), request)
 				if want := echo(t.Context(), request); err != nil || fmt.Sprint(got.Header) != fmt.Sprint(want.Header) || !bytes.Equal(got.Body, want.Body) {
 					t.Errorf("caller %d got %v, %v for %d bytes", i, got.Header, err, size)
@@ -35,9 +35,9 @@ func TestConcurrentCallsGetTheirOwnAnswers(t *testing.T) {
 }
 
 func TestRepeatedCallsTravelAsDeltas(t *testing.T) {
-	o, lease := newOrigin(), noise(600)
-	o.forward = echo
-	c := newTestServer(t, o, Limits{}).connect(t, "n")
+	h, lease := newFakeHandler(), randomText(600)
+	h.forward = echo
+	c := newTestServer(t, h, Limits{}).connect(t, "n")
 	var cost int64
 	for i := range 5 {
 		before := c.bytes.Load()
@@ -52,17 +52,18 @@ func TestRepeatedCallsTravelAsDeltas(t *testing.T) {
 }
 
 func TestCallsEndWithTheirCallerOrTheLink(t *testing.T) {
-	o, arrived, ended := newOrigin(), make(chan bool), make(chan bool)
+	h, arrived, ended := newFakeHandler(), make(chan bool), make(chan bool)
 	var calls atomic.Int64
-	o.forward = func(ctx context.Context, r Request) Response {
-		if calls.Add(1); r.URI == "/hang" {
+	h.forward = func(ctx context.Context, r Request) Response {
+		calls.Add(1)
+		if r.URI == "/hang" {
 			arrived <- true
 			<-ctx.Done()
 			ended <- true
 		}
 		return echo(ctx, r)
 	}
-	c := newTestServer(t, o, Limits{}).connect(t, "n")
+	c := newTestServer(t, h, Limits{}).connect(t, "n")
 	hang := func(ctx context.Context, interrupt func()) error {
 		failed := make(chan error)
 		go func() {

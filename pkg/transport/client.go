@@ -22,10 +22,10 @@ const (
 	firstRetry    = 800 * time.Millisecond
 	maxEarlyRetry = 10 * time.Second // in the first minute of an outage
 	maxLateRetry  = 30 * time.Second
-	// A connection ends an outage. But after briefAllowed in a row that did not last
-	// stableAfter, the waits grow: each one costs a handshake.
-	stableAfter  = 5 * time.Second
-	briefAllowed = 5
+	// A connection resets the back-off, unless more than maxUnstable in a row have
+	// ended within stableAfter: each one costs a handshake.
+	stableAfter = 5 * time.Second
+	maxUnstable = 5
 	// An address that swallows packets is given up after dialTimeout. Certificates
 	// take their time on a slow link, so the handshakes get longer.
 	dialTimeout      = 5 * time.Second
@@ -51,22 +51,22 @@ type ClientOptions struct {
 // Client is the node's end of the link. It connects again whenever it must, and
 // resumes its subscriptions.
 type Client struct {
-	opts    ClientOptions
-	log     *slog.Logger
-	servers []string
-	packer  *packer
+	opts       ClientOptions
+	log        *slog.Logger
+	servers    []string
+	compressor *compressor
 
-	mu            sync.Mutex
-	conn          *connection
+	mu            sync.Mutex  // guards the rest
+	conn          *connection // nil while the link is down
 	subscriptions map[*Subscription]bool
 }
 
 // connection is the state that lasts as long as one websocket.
 type connection struct {
-	client *Client
-	link   *link
-	turns  chan struct{} // one for each call under way
-	batch  incoming      // owned by the reader
+	client        *Client
+	link          *link
+	callSemaphore chan struct{} // has one element for each call under way
+	batch         incomingBatch // used only by the goroutine that reads the link
 
 	// Guarded by client.mu.
 	streams    map[uint64]*Subscription
@@ -74,12 +74,12 @@ type connection struct {
 	calls      map[uint64]*call
 	lastCall   uint64
 	slots      slots
-	uses       [1 + slotCount]slotUse
+	slotUses   [1 + slotCount]slotUse
 }
 
-// A process needs one packer, however many clients it has.
+// A process needs one compressor, however many clients it has.
 var (
-	clientPacker       = sync.OnceValues(func() (*packer, error) { return newPacker(maxMessageDown, 1) })
+	clientCompressor   = sync.OnceValues(func() (*compressor, error) { return newCompressor(maxMessageDown, 1) })
 	clientWriteBuffers sync.Pool
 )
 
@@ -97,19 +97,24 @@ func NewClient(opts ClientOptions) (*Client, error) {
 	if opts.Dial == nil {
 		opts.Dial = Dial
 	}
-	p, err := clientPacker()
+	comp, err := clientCompressor()
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{opts: opts, log: opts.Log, packer: p, subscriptions: map[*Subscription]bool{}}
+	c := &Client{opts: opts, log: opts.Log, compressor: comp, subscriptions: map[*Subscription]bool{}}
 	for _, server := range opts.Servers {
 		u, err := url.Parse(server)
-		if err != nil || u.Scheme != "wss" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") != "" {
+		if err != nil || !isServerAddress(u) {
 			return nil, fmt.Errorf("the server %q is not of the form wss://HOST:PORT", server)
 		}
 		c.servers = append(c.servers, "wss://"+u.Host)
 	}
 	return c, nil
+}
+
+func isServerAddress(u *url.URL) bool {
+	hasExtras := u.User != nil || u.RawQuery != "" || strings.Trim(u.Path, "/") != ""
+	return u.Scheme == "wss" && u.Hostname() != "" && !hasExtras
 }
 
 // Dial is the default of ClientOptions.Dial.
@@ -133,7 +138,9 @@ func backoff(failures int, limit time.Duration) time.Duration {
 
 // Run keeps the link up until ctx ends.
 func (c *Client) Run(ctx context.Context) {
-	failures, brief, outage, reported := 0, 0, time.Now(), map[string]string{}
+	var failures, unstable int // both count a run: of failed attempts, and of short-lived connections
+	outageBegan := time.Now()
+	reported := map[string]string{} // the error last logged for each server
 	for next := 0; ; next++ {
 		server, began := c.servers[next%len(c.servers)], time.Now()
 		ws, err := c.dial(ctx, server)
@@ -141,10 +148,12 @@ func (c *Client) Run(ctx context.Context) {
 			c.log.Info("connected", "server", server)
 			clear(reported)
 			err = c.serve(ctx, ws)
-			if brief++; time.Since(began) > stableAfter {
-				brief = 0
+			unstable++
+			if time.Since(began) > stableAfter {
+				unstable = 0
 			}
-			failures, outage, began = max(brief-briefAllowed, 0), time.Now(), time.Now()
+			failures = max(unstable-maxUnstable, 0)
+			outageBegan, began = time.Now(), time.Now()
 		}
 		if ctx.Err() != nil {
 			return
@@ -158,12 +167,12 @@ func (c *Client) Run(ctx context.Context) {
 		// Each server gets its try before the waits grow.
 		failures++
 		limit := maxEarlyRetry
-		if time.Since(outage) > time.Minute {
+		if time.Since(outageBegan) > time.Minute {
 			limit = maxLateRetry
 		}
 		wait := backoff((failures-1)/len(c.servers)+1, limit)
 		if websocket.IsCloseError(err, closeReplaced) {
-			// Another agent has this node's certificate. Do not fight it at full speed.
+			// Another agent has this node's certificate, and each connect evicts the other.
 			wait = maxEarlyRetry/2 + rand.N(maxEarlyRetry/2)
 		}
 		select {
@@ -213,38 +222,38 @@ func (c *Client) dial(ctx context.Context, server string) (*websocket.Conn, erro
 }
 
 func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
-	conn := c.attach(newLink(ws, c.packer, &crew{}, agentTimeout))
+	conn := c.attach(newLink(ws, c.compressor, &writerPool{}, agentTimeout))
 	c.opts.LinkChanged(nil)
-	var keeper sync.WaitGroup
-	keeper.Go(func() { conn.keepAlive(ctx) })
+	var pinger sync.WaitGroup
+	pinger.Go(func() { conn.keepAlive(ctx) })
 	err := conn.link.read(conn.handle)
 	c.detach(conn)
-	keeper.Wait()
-	conn.link.release()
+	pinger.Wait()
+	conn.link.drainAndClose()
 	return err
 }
 
 // attach makes a link the client's own, and resumes every subscription on it.
 func (c *Client) attach(l *link) *connection {
 	conn := &connection{
-		client: c, link: l, turns: make(chan struct{}, maxCalls),
+		client: c, link: l, callSemaphore: make(chan struct{}, maxCalls),
 		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.conn = conn
-	var offers []byte
+	var records []byte
 	for s := range c.subscriptions {
 		if !s.refused {
-			offers = append(offers, conn.offer(s)...)
+			records = append(records, conn.openStream(s)...)
 		}
-		if len(offers) >= batchSize {
-			l.sendInOrder(offers)
-			offers = nil
+		if len(records) >= batchSize {
+			l.sendInOrder(records)
+			records = nil
 		}
 	}
-	if len(offers) > 0 {
-		l.sendInOrder(offers)
+	if len(records) > 0 {
+		l.sendInOrder(records)
 	}
 	return conn
 }
@@ -284,17 +293,17 @@ func (conn *connection) handle(t recordType, body *scanner) error {
 	case recPing:
 		conn.link.send(record(recPong, nil))
 	case recBegin:
-		return conn.begin(body)
+		return conn.handleBegin(body)
 	case recPut, recPatch, recDelete, recHold:
-		return conn.change(t, body)
+		return conn.handleChange(t, body)
 	case recCommit, recSynced:
-		return conn.commit(t, body)
+		return conn.handleCommit(t, body)
 	case recSummary:
-		return conn.summary(body)
+		return conn.handleSummary(body)
 	case recEnd:
-		return conn.end(body)
+		return conn.handleEnd(body)
 	case recResponse:
-		return conn.response(body)
+		return conn.handleResponse(body)
 	}
 	return nil
 }

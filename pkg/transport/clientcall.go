@@ -23,9 +23,9 @@ type call struct {
 
 // slotUse is the agent's record of what a slot is for.
 type slotUse struct {
-	purpose string
-	busy    bool
-	used    uint64
+	purpose  string // the method and path of its last request
+	busy     bool
+	lastCall uint64
 }
 
 // Do sends a request to the API server and waits for the response.
@@ -40,7 +40,7 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 		return Response{}, ErrOffline
 	}
 	select {
-	case conn.turns <- struct{}{}:
+	case conn.callSemaphore <- struct{}{}:
 	case <-conn.link.done:
 		return Response{}, ErrOffline
 	case <-ctx.Done():
@@ -50,7 +50,7 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 		return Response{}, ErrOffline
 	}
 
-	pending := conn.start(request)
+	pending := conn.startCall(request)
 	select {
 	case response := <-pending.response:
 		return response, nil
@@ -62,7 +62,7 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 	}
 }
 
-func (conn *connection) start(request Request) *call {
+func (conn *connection) startCall(request Request) *call {
 	payload := request.encode()
 	pending := &call{response: make(chan Response, 1)}
 	conn.client.mu.Lock()
@@ -73,17 +73,17 @@ func (conn *connection) start(request Request) *call {
 		path, _, _ := strings.Cut(request.URI, "?")
 		pending.slot = conn.claimSlot(request.Method + path)
 	}
-	squeezed := squeeze(&conn.slots[pending.slot].request, pending.slot != 0, payload)
+	encoded := deltaEncode(&conn.slots[pending.slot].request, pending.slot != 0, payload)
 	conn.client.mu.Unlock()
-	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(squeezed)), squeezed))
+	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(encoded)), encoded))
 	return pending
 }
 
 // claimSlot prefers the slot that last served the same purpose, and else takes
-// the one that has been idle longest.
+// the one that has been idle longest. It returns 0 if all are busy.
 func (conn *connection) claimSlot(purpose string) (slot int) {
 	for i := 1; i <= slotCount; i++ {
-		use := conn.uses[i]
+		use := conn.slotUses[i]
 		if use.busy {
 			continue
 		}
@@ -91,23 +91,23 @@ func (conn *connection) claimSlot(purpose string) (slot int) {
 			slot = i
 			break
 		}
-		if slot == 0 || use.used < conn.uses[slot].used {
+		if slot == 0 || use.lastCall < conn.slotUses[slot].lastCall {
 			slot = i
 		}
 	}
-	conn.uses[slot] = slotUse{purpose: purpose, busy: true, used: conn.lastCall}
+	conn.slotUses[slot] = slotUse{purpose: purpose, busy: true, lastCall: conn.lastCall}
 	return slot
 }
 
-func (conn *connection) response(body *scanner) error {
-	id, squeezed := body.uint(), body.bytes()
+func (conn *connection) handleResponse(body *scanner) error {
+	id, encoded := body.uint(), body.bytes()
 	conn.client.mu.Lock()
 	defer conn.client.mu.Unlock()
 	pending := conn.calls[id]
 	if body.failed || pending == nil {
 		return malformed("a response is cut short, or answers no request")
 	}
-	payload, err := expand(&conn.slots[pending.slot].response, pending.slot != 0, squeezed, maxMessageDown)
+	payload, err := deltaDecode(&conn.slots[pending.slot].response, pending.slot != 0, encoded, maxMessageDown)
 	if err != nil {
 		return err
 	}
@@ -116,8 +116,8 @@ func (conn *connection) response(body *scanner) error {
 		return err
 	}
 	delete(conn.calls, id)
-	conn.uses[pending.slot].busy = false
-	<-conn.turns
+	conn.slotUses[pending.slot].busy = false
+	<-conn.callSemaphore
 	pending.response <- response
 	return nil
 }

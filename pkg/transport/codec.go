@@ -9,20 +9,20 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// violation is the peer's breach of the protocol. It closes the connection.
-type violation struct {
+// protocolError is the peer's breach of the protocol. It closes the connection.
+type protocolError struct {
 	code   int
 	reason string
 }
 
-func (v *violation) Error() string { return v.reason }
+func (v *protocolError) Error() string { return v.reason }
 
 func malformed(format string, args ...any) error {
-	return &violation{websocket.CloseProtocolError, "malformed frame: " + fmt.Sprintf(format, args...)}
+	return &protocolError{websocket.CloseProtocolError, "malformed frame: " + fmt.Sprintf(format, args...)}
 }
 
 func tooLarge(what string, limit int) error {
-	return &violation{websocket.CloseMessageTooBig, fmt.Sprintf("%s is larger than the limit of %d bytes", what, limit)}
+	return &protocolError{websocket.CloseMessageTooBig, fmt.Sprintf("%s is larger than the limit of %d bytes", what, limit)}
 }
 
 // fields builds the body of a record.
@@ -108,15 +108,14 @@ func (s *scanner) err(what string) error {
 	return nil
 }
 
-// packer compresses without any state between messages, so one serves all
-// connections.
-type packer struct {
+// compressor keeps no state between messages, so one serves all connections.
+type compressor struct {
 	encoder *zstd.Encoder
 	decoder *zstd.Decoder
 	limit   int // on an incoming message
 }
 
-func newPacker(limit, concurrency int) (*packer, error) {
+func newCompressor(limit, concurrency int) (*compressor, error) {
 	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(concurrency), zstd.WithEncoderCRC(false),
 		zstd.WithWindowSize(2*batchSize), zstd.WithLowerEncoderMem(true))
 	if err != nil {
@@ -126,30 +125,31 @@ func newPacker(limit, concurrency int) (*packer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &packer{encoder, decoder, limit}, nil
+	return &compressor{encoder, decoder, limit}, nil
 }
 
-// pack returns records as one Packed record, or as they are if that is shorter.
-func (p *packer) pack(records []byte) []byte {
-	if len(records) < packFrom {
+// compress returns records as one Packed record, or as they are if that is shorter.
+func (comp *compressor) compress(records []byte) []byte {
+	if len(records) < minCompressSize {
 		return records
 	}
-	if packed := record(recPacked, p.encoder.EncodeAll(records, nil)); len(packed) < len(records) {
+	if packed := record(recPacked, comp.encoder.EncodeAll(records, nil)); len(packed) < len(records) {
 		return packed
 	}
 	return records
 }
 
-// unpack calls handle for each record of a message, also inside Packed ones.
-func (p *packer) unpack(message []byte, handle func(recordType, *scanner) error) error {
-	room := p.limit
+// readMessage calls handle for each record of a message, also inside Packed ones.
+func (comp *compressor) readMessage(message []byte, handle func(recordType, *scanner) error) error {
+	room := comp.limit
 	return eachRecord(message, func(t recordType, body *scanner) error {
 		if t != recPacked {
 			return handle(t, body)
 		}
-		records, err := p.decoder.DecodeAll(body.rest, nil)
-		if room -= len(records); room < 0 || errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
-			return tooLarge("a decompressed message", p.limit)
+		records, err := comp.decoder.DecodeAll(body.rest, nil)
+		room -= len(records)
+		if room < 0 || errors.Is(err, zstd.ErrDecoderSizeExceeded) || errors.Is(err, zstd.ErrWindowSizeExceeded) {
+			return tooLarge("a decompressed message", comp.limit)
 		}
 		if err != nil {
 			return malformed("cannot decompress: %v", err)

@@ -2,19 +2,17 @@ package transport
 
 import "math"
 
-// digest sums up a set of objects, in any order.
+// digest is a hash of a set of objects that does not depend on their order.
 type digest struct {
 	count int
 	sum   uint64
 }
 
+// add multiplies, so that the sum changes if two objects swap tags. ID and tag are hashes already.
 func (d *digest) add(id ID, tag uint64) {
 	d.count++
-	d.sum += mix(id, tag)
+	d.sum += (uint64(id) | 1) * (tag ^ uint64(id)>>1)
 }
-
-// mix ties a tag to its ID. Both are hashes already.
-func mix(id ID, tag uint64) uint64 { return (uint64(id) | 1) * (tag ^ uint64(id)>>1) }
 
 const maxBuckets = 4096
 
@@ -26,7 +24,7 @@ func bucketsFor(objects int) int {
 
 func bucketOf(id ID, buckets int) int { return int(uint64(id) % uint64(buckets)) }
 
-// inventory details the buckets in which a node differs from a summary.
+// inventory lists a node's objects in the buckets whose digests differ from the proxy's summary.
 type inventory struct {
 	differs []byte // a bit for each bucket
 	tags    map[ID]uint64

@@ -14,83 +14,83 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// goldenFile holds a conversation in version 1 of the protocol, one message a
+// goldenFile is a conversation in version 1 of the protocol, one message a
 // line in hex, ">" from the agent and "<" from the proxy. It must never change:
 // every later release has to understand it.
 const goldenFile = "testdata/v1.txt"
 
-func golden(t interface{ Fatal(...any) }) (arrows []string, messages [][]byte) {
+func readGolden(t interface{ Fatal(...any) }) (directions []string, messages [][]byte) {
 	text, err := os.ReadFile(goldenFile)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for line := range strings.Lines(string(text)) {
-		arrow, digits, _ := strings.Cut(strings.TrimSpace(line), " ")
+		direction, digits, _ := strings.Cut(strings.TrimSpace(line), " ")
 		message, err := hex.DecodeString(digits)
 		if err != nil {
 			t.Fatal(err)
 		}
-		arrows, messages = append(arrows, arrow), append(messages, message)
+		directions, messages = append(directions, direction), append(messages, message)
 	}
-	return arrows, messages
+	return directions, messages
 }
 
-// converse is the golden conversation. exchange moves messages until all is said.
-// It returns what each end made of it.
-func converse(p *pair, exchange func()) (agent, proxy []string) {
+// runGoldenScenario does what goldenFile recorded, and returns what each end received.
+// exchange delivers messages until neither end has any left.
+func runGoldenScenario(p *manualPair, exchange func()) (agent, proxy []string) {
 	long := strings.Repeat("0123456789", 40)
-	stale := thing("stale", "old", 1, true)
-	same := thing("same", long, 1, false)
-	p.origin.set("same", same)
-	p.origin.set("new", thing("new", long, 2, true))
-	p.origin.forward = func(_ context.Context, r Request) Response {
+	stale := testObject("stale", "old", 1, true)
+	same := testObject("same", long, 1, false)
+	p.handler.set("same", same)
+	p.handler.set("new", testObject("new", long, 2, true))
+	p.handler.forward = func(_ context.Context, r Request) Response {
 		proxy = append(proxy, fmt.Sprintf("%s %s %s %v %s", r.Method, r.URI, r.Token, r.Header, r.Body))
 		return Response{http.StatusOK, http.Header{"Content-Type": {"application/json"}}, r.Body}
 	}
-	held, query := &copyOf{}, Query{things.Resource, "ns", "a=b", "c=d"}
+	sink, query := &recordingSink{}, Query{testQuery.Resource, "ns", "a=b", "c=d"}
 	subscription := p.client.Subscribe(SubscribeOptions{
-		Query: query, Token: "token", Sink: held, Position: Position{{SourceOf(things.Resource), 300}},
+		Query: query, Token: "token", Sink: sink, Position: Position{{SourceOf(testQuery.Resource), 300}},
 		Items: []Item{{stale.key, stale.data, stale.tag()}, {same.key, same.data, same.tag()}},
 	})
 	p.connect()
 	exchange()
-	for _, s := range p.origin.open() {
+	for _, s := range p.handler.openStreams() {
 		proxy = append(proxy, fmt.Sprint(s.Query(), s.Token(), s.Position()))
 	}
-	p.origin.set("same", thing("same", long+"!", 3, false))
+	p.handler.set("same", testObject("same", long+"!", 3, false))
 	exchange()
-	p.origin.set("new", Hold{"uid-new", "2030-01-01T00:00:00Z", 30}.Object(keyOf("new")))
+	p.handler.set("new", Hold{"uid-new", "2030-01-01T00:00:00Z", 30}.Object(keyOf("new")))
 	exchange()
 
 	for i := range 2 {
-		pending := p.conn.start(Request{"PUT", "/lease?x=1", "token", http.Header{"Accept": {"a"}}, fmt.Append(nil, `{"renewed":`, i, "}")})
-		p.conn.turns <- struct{}{}
+		pending := p.conn.startCall(Request{"PUT", "/lease?x=1", "token", http.Header{"Accept": {"a"}}, fmt.Append(nil, `{"renewed":`, i, "}")})
+		p.conn.callSemaphore <- struct{}{}
 		exchange()
 		response := <-pending.response
 		agent = append(agent, fmt.Sprintf("%d %v %s", response.Code, response.Header, response.Body))
 	}
 
-	for _, s := range p.origin.open() {
-		s.End(apierrors.NewForbidden(things.Resource.GroupResource(), "", errors.New("revoked")))
+	for _, s := range p.handler.openStreams() {
+		s.End(apierrors.NewForbidden(testQuery.Resource.GroupResource(), "", errors.New("revoked")))
 	}
 	exchange()
 	subscription.Close()
 	p.session.stop()
-	items, syncs, failures := held.state()
+	items, syncs, failures := sink.state()
 	for _, name := range []string{"new", "same", "stale"} {
 		agent = append(agent, strings.ReplaceAll(fmt.Sprintf("%s %x", items[name].JSON, items[name].Tag), long, "LONG"))
 	}
 	return append(agent, fmt.Sprint(syncs, failures)), proxy
 }
 
-// Each end hears only the recorded messages, never what today's other end says.
+// Each end receives only the recorded messages, never those of today's other end.
 func TestGoldenConversation(t *testing.T) {
-	arrows, messages := golden(t)
-	p := newPair(t)
-	agent, proxy := converse(p, func() {
-		// What an end says now only tells whose turn it is.
+	directions, messages := readGolden(t)
+	p := newManualPair(t)
+	agent, proxy := runGoldenScenario(p, func() {
+		// Today's messages are only counted, to know how many recorded ones are due.
 		for len(messages) > 0 {
-			up, down := queued(p.conn.link), queued(p.session.link)
+			up, down := takeQueued(p.conn.link), takeQueued(p.session.link)
 			if message, _ := p.session.pull(); message != nil {
 				down = append(down, message)
 			}
@@ -99,11 +99,11 @@ func TestGoldenConversation(t *testing.T) {
 			}
 			for range len(up) + len(down) {
 				handle := p.conn.handle
-				if arrows[0] == ">" {
+				if directions[0] == ">" {
 					handle = p.session.handle
 				}
-				p.deliver(arrows[0], messages[0], handle)
-				arrows, messages = arrows[1:], messages[1:]
+				p.deliver(directions[0], messages[0], handle)
+				directions, messages = directions[1:], messages[1:]
 			}
 		}
 	})
@@ -132,31 +132,31 @@ func TestGoldenConversation(t *testing.T) {
 // FuzzFrames gives both ends two frames in the middle of a conversation. They may
 // be refused, but must not crash anything.
 func FuzzFrames(f *testing.F) {
-	_, messages := golden(f)
+	_, messages := readGolden(f)
 	for _, message := range messages {
 		f.Add(append([]byte{frameUrgent}, message...), []byte{frameUrgent, byte(recAck), 1, 1})
 		f.Add(append([]byte{frameBulkPart}, message[:1]...), append([]byte{frameBulkLast}, message[1:]...))
 	}
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		p, old := newPair(t), thing("same", "old", 1, true)
-		p.origin.forward = echo
-		p.origin.set("same", thing("same", "new", 2, true))
-		p.client.Subscribe(SubscribeOptions{Query: things, Sink: &copyOf{}, Items: []Item{{old.key, old.data, old.tag()}}})
+		p, old := newManualPair(t), testObject("same", "old", 1, true)
+		p.handler.forward = echo
+		p.handler.set("same", testObject("same", "new", 2, true))
+		p.client.Subscribe(SubscribeOptions{Query: testQuery, Sink: &recordingSink{}, Items: []Item{{old.key, old.data, old.tag()}}})
 		p.connect()
-		p.up()
-		p.down() // the proxy now awaits an inventory
-		p.conn.turns <- struct{}{}
-		p.conn.start(Request{Method: "GET", URI: "/"})
+		p.deliverUp()
+		p.deliverDown() // the proxy now awaits an inventory
+		p.conn.callSemaphore <- struct{}{}
+		p.conn.startCall(Request{Method: "GET", URI: "/"})
 		for _, r := range []receiver{{link: p.session.link, handle: p.session.handle}, {link: p.conn.link, handle: p.conn.handle}} {
-			err := r.frame(first)
+			err := r.handleFrame(first)
 			if err == nil {
-				err = r.frame(second)
+				err = r.handleFrame(second)
 			}
-			if _, ok := errors.AsType[*violation](err); err != nil && !ok {
+			if _, ok := errors.AsType[*protocolError](err); err != nil && !ok {
 				t.Errorf("%v is not reported as the peer's fault", err)
 			}
 		}
-		p.server.work.Wait()
+		p.server.goroutines.Wait()
 		p.session.pull()
 		p.session.stop()
 	})

@@ -16,46 +16,46 @@ const (
 	closeGrace = time.Second
 	// readBuffer is small because each connection keeps one for life.
 	readBuffer = 512
-	// writeBuffer holds any frame, which then takes one TLS record.
+	// writeBuffer fits any frame, which then takes one TLS record.
 	writeBuffer = maxFrame + 64
 )
 
 // link carries messages over one websocket, in two lanes. The goroutine that
 // calls read owns it. A writer runs only while there is something to send.
 type link struct {
-	ws      *websocket.Conn
-	packer  *packer
-	crew    *crew
-	timeout time.Duration
+	ws         *websocket.Conn
+	compressor *compressor
+	writers    *writerPool
+	timeout    time.Duration
 	// pull, if set, produces the next bulk message when the lane has room, and
 	// says whether there is more. Until then changes can still be merged.
 	pull func() (message []byte, more bool)
 
 	done chan struct{} // closed when the link starts to close
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the rest
 	urgent    [][]byte
 	bulk      [][]byte
 	queued    int    // bytes in urgent and bulk
 	current   []byte // the rest of the bulk message under way
-	pullable  bool
-	writing   bool
+	pullable  bool   // pull has something to give
+	writing   bool   // a writer is running, or about to
 	window    window
 	lastRead  time.Time
 	lastWrite time.Time
-	cause     error
+	cause     error // why the link closed; nil while it is open
 }
 
-func newLink(ws *websocket.Conn, p *packer, c *crew, timeout time.Duration) *link {
+func newLink(ws *websocket.Conn, comp *compressor, writers *writerPool, timeout time.Duration) *link {
 	now := time.Now()
-	return &link{ws: ws, packer: p, crew: c, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
+	return &link{ws: ws, compressor: comp, writers: writers, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
 }
 
 // send queues records in the lane that suits their size, so they may overtake
 // earlier ones.
-func (l *link) send(records []byte) { l.sendPacked(l.packer.pack(records)) }
+func (l *link) send(records []byte) { l.sendCompressed(l.compressor.compress(records)) }
 
-func (l *link) sendPacked(records []byte) {
+func (l *link) sendCompressed(records []byte) {
 	if len(records) <= maxUrgent {
 		l.enqueue(&l.urgent, records)
 	} else {
@@ -66,12 +66,12 @@ func (l *link) sendPacked(records []byte) {
 // sendNow is send for a goroutine that serves this link alone. It writes a short
 // message to an idle link itself, which costs less than waking a writer.
 func (l *link) sendNow(records []byte) {
-	records = l.packer.pack(records)
+	records = l.compressor.compress(records)
 	now := time.Now()
 	l.mu.Lock()
 	if len(records) > maxUrgent || l.writing || l.cause != nil {
 		l.mu.Unlock()
-		l.sendPacked(records)
+		l.sendCompressed(records)
 		return
 	}
 	l.writing, l.lastWrite = true, now
@@ -82,17 +82,17 @@ func (l *link) sendNow(records []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writing = false
-	l.resume()
+	l.startWriterIfPending()
 }
 
 // sendInOrder queues records behind all earlier ones.
-func (l *link) sendInOrder(records []byte) { l.enqueue(&l.bulk, l.packer.pack(records)) }
+func (l *link) sendInOrder(records []byte) { l.enqueue(&l.bulk, l.compressor.compress(records)) }
 
 func (l *link) enqueue(lane *[][]byte, records []byte) {
 	l.mu.Lock()
 	if l.cause == nil {
 		*lane = append(*lane, records)
-		l.queued += cost(records)
+		l.queued += queuedSize(records)
 		l.startWriter()
 	}
 	overfull := l.queued > maxQueued
@@ -102,10 +102,10 @@ func (l *link) enqueue(lane *[][]byte, records []byte) {
 	}
 }
 
-// cost is the memory that a queued message holds, roughly.
-func cost(message []byte) int { return len(message) + 256 }
+// queuedSize is the memory that a queued message takes, roughly.
+func queuedSize(message []byte) int { return len(message) + 256 }
 
-func (l *link) backlog() int {
+func (l *link) queuedBytes() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.queued
@@ -121,8 +121,7 @@ func (l *link) wake() {
 	}
 }
 
-// resume starts a writer if anything waits.
-func (l *link) resume() {
+func (l *link) startWriterIfPending() {
 	if l.urgent != nil || l.current != nil || l.bulk != nil || l.pullable {
 		l.startWriter()
 	}
@@ -131,7 +130,7 @@ func (l *link) resume() {
 func (l *link) startWriter() {
 	if !l.writing && l.cause == nil {
 		l.writing = true
-		l.crew.add(l)
+		l.writers.add(l)
 	}
 }
 
@@ -147,8 +146,8 @@ func (l *link) write() {
 		if frame == nil {
 			return
 		}
-		// No deadline: a dead link fails the reader, which closes the socket, and a
-		// peer that only sends runs into maxQueued or holds nothing up.
+		// No deadline: on a dead link the reader times out and closes the socket. A peer
+		// that sends but never reads blocks only this writer, and maxQueued bounds its queue.
 		l.writeFrame(frame, time.Time{})
 	}
 }
@@ -160,7 +159,8 @@ func (l *link) writeFrame(frame []byte, deadline time.Time) {
 	}
 }
 
-// nextFrame returns nil, and retires the writer, when nothing can be sent.
+// nextFrame appends the next frame to an empty buffer. When nothing can be sent it
+// returns nil and clears l.writing, so the caller must stop writing.
 func (l *link) nextFrame(frame []byte) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -173,14 +173,15 @@ func (l *link) nextFrame(frame []byte) []byte {
 			}
 			l.lastWrite = time.Now()
 			return frame
-		case !l.window.open():
+		case !l.window.open(): // the next Ack starts a writer again
 		case len(l.current) > 0:
 			kind, n := byte(frameBulkPart), maxFrame
 			if len(l.current) <= n {
 				kind, n = frameBulkLast, len(l.current)
 			}
 			frame = append(append(frame, kind), l.current[:n]...)
-			if l.current = l.current[n:]; kind == frameBulkLast {
+			l.current = l.current[n:]
+			if kind == frameBulkLast {
 				l.current = nil
 			}
 			l.lastWrite = time.Now()
@@ -209,7 +210,7 @@ func (l *link) pop(lane *[][]byte) []byte {
 	if len(*lane) == 0 {
 		*lane = nil
 	}
-	l.queued -= cost(message)
+	l.queued -= queuedSize(message)
 	return message
 }
 

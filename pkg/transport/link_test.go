@@ -23,19 +23,19 @@ func (s *testServer) dialRaw(t *testing.T, node string, subprotocols ...string) 
 }
 
 func TestBadFrameClosesThatConnectionWithAReason(t *testing.T) {
-	o := newOrigin()
-	s := newTestServer(t, o, Limits{})
-	bystander := synced(t, o, s.connect(t, "bystander"))
+	h := newFakeHandler()
+	s := newTestServer(t, h, Limits{})
+	bystander := subscribeAndSync(t, h, s.connect(t, "bystander"))
 	urgent := func(records ...[]byte) [][]byte {
 		return [][]byte{append([]byte{frameUrgent}, bytes.Join(records, nil)...)}
 	}
-	packed := func(records []byte) []byte { return record(recPacked, s.packer.encoder.EncodeAll(records, nil)) }
+	packed := func(records []byte) []byte { return record(recPacked, s.compressor.encoder.EncodeAll(records, nil)) }
 	padding := func(size int) []byte { return packed(record(200, make([]byte, size))) }
 	endless := make([][]byte, maxMessageUp/maxFrame+1)
 	for i := range endless {
 		endless[i] = append([]byte{frameBulkPart}, make([]byte, maxFrame)...)
 	}
-	offer := subscribe{stream: 1, query: things}.record()
+	subscribe := subscribeBody{stream: 1, query: testQuery}.record()
 
 	const protocol, tooBig = websocket.CloseProtocolError, websocket.CloseMessageTooBig
 	for name, c := range map[string]struct {
@@ -48,9 +48,9 @@ func TestBadFrameClosesThatConnectionWithAReason(t *testing.T) {
 		"record cut short":      {urgent([]byte{byte(recPing), 5, 1}), protocol, "longer than its message"},
 		"fields cut short":      {urgent(record(recSubscribe, fields{1, 0})), protocol, "subscribe"},
 		"not zstd":              {urgent(record(recPacked, fields("rubbish"))), protocol, "decompress"},
-		"nested":                {urgent(packed(packed(offer))), protocol, "nested"},
-		"stream used twice":     {urgent(offer, offer), protocol, "already in use"},
-		"unasked inventory":     {urgent(offer, record(recInventory, fields{1, 1, 1, 0})), protocol, "inventory"},
+		"nested":                {urgent(packed(packed(subscribe))), protocol, "nested"},
+		"stream used twice":     {urgent(subscribe, subscribe), protocol, "already in use"},
+		"unasked inventory":     {urgent(subscribe, record(recInventory, fields{1, 1, 1, 0})), protocol, "inventory"},
 		"false ack":             {urgent(record(recAck, fields{}.int(9999))), protocol, "acknowledges"},
 		"slot out of range":     {urgent(record(recRequest, fields{1, slotCount + 1, 0})), protocol, "request"},
 		"large frame":           {[][]byte{make([]byte, maxFrame+2)}, tooBig, "a frame"},
@@ -78,15 +78,15 @@ func TestBadFrameClosesThatConnectionWithAReason(t *testing.T) {
 		})
 	}
 
-	o.set("a", thing("a", "x", 1, true))
-	eventually(t, func() error { return bystander.matches(o, 1) })
+	h.set("a", testObject("a", "x", 1, true))
+	eventually(t, func() error { return bystander.matches(h, 1) })
 	if _, syncs, _ := bystander.state(); syncs != 1 {
 		t.Errorf("the bystander synced %d times", syncs)
 	}
 }
 
 func TestHandshakeRefusals(t *testing.T) {
-	s := newTestServer(t, newOrigin(), Limits{ConnectsPerMinute: 1})
+	s := newTestServer(t, newFakeHandler(), Limits{ConnectsPerMinute: 1})
 	if _, code := s.dialRaw(t, "n", "edgeproxy.v0"); code != http.StatusBadRequest {
 		t.Errorf("another version got %d", code)
 	}
@@ -101,7 +101,7 @@ func TestHandshakeRefusals(t *testing.T) {
 }
 
 func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
-	l := newPair(t).idleLink()
+	l := newManualPair(t).idleLink()
 	l.enqueue(&l.bulk, make([]byte, 1<<20))
 	sent := 0
 	for frame := l.nextFrame(nil); frame != nil; frame = l.nextFrame(nil) {

@@ -50,10 +50,10 @@ func (m mirror) inventory(summary []uint64) inventory {
 	return inv
 }
 
-// mismatch reports a delta that did not yield the object that the proxy has.
-type mismatch struct{ id ID }
+// deltaMismatch reports a delta that did not yield the object that the proxy has.
+type deltaMismatch struct{ id ID }
 
-func (m mismatch) Error() string { return fmt.Sprintf("a delta does not fit object %x", m.id) }
+func (m deltaMismatch) Error() string { return fmt.Sprintf("a delta does not fit object %x", m.id) }
 
 // decode works out the item that a change record asks for, if it changes
 // anything. A batch has at most one record for each object.
@@ -61,7 +61,7 @@ func (m mirror) decode(t recordType, s *scanner) (item Item, changed bool, err e
 	if t == recPut {
 		item.Key = types.NamespacedName{Namespace: s.string(), Name: s.string()}
 		untagged := s.int(maxMessageDown)
-		item, err = tagged(item.Key, bytes.Clone(s.bytes()), untagged)
+		item, err = newItem(item.Key, bytes.Clone(s.bytes()), untagged)
 		return item, true, err
 	}
 
@@ -75,12 +75,12 @@ func (m mirror) decode(t recordType, s *scanner) (item Item, changed bool, err e
 		}
 		data, err := delta.Apply(old.JSON, edits, maxMessageDown)
 		if !present || err != nil || hash(data) != sum {
-			return Item{}, false, mismatch{id}
+			return Item{}, false, deltaMismatch{id}
 		}
 		if untagged == 0 {
 			return Item{old.Key, data, sum}, true, nil
 		}
-		item, err = tagged(old.Key, data, untagged)
+		item, err = newItem(old.Key, data, untagged)
 		return item, true, err
 	case recHold:
 		h := Hold{UID: types.UID(s.string()), DeletionTimestamp: s.string(), DeletionGracePeriodSeconds: int64(s.uint())}
@@ -93,13 +93,14 @@ func (m mirror) decode(t recordType, s *scanner) (item Item, changed bool, err e
 	}
 }
 
-func tagged(key types.NamespacedName, data []byte, untagged int) (Item, error) {
+func newItem(key types.NamespacedName, data []byte, untagged int) (Item, error) {
 	if len(data) == 0 || untagged > len(data) {
 		return Item{}, malformed("an object is cut short")
 	}
 	return Item{key, data, hash(data[:len(data)-untagged])}, nil
 }
 
+// applyTo deletes the node's copy if the object was replaced, and marks it if it is terminating.
 func (h Hold) applyTo(old Item) (item Item, changed bool, err error) {
 	content, err := canon.Unmarshal(old.JSON)
 	if err != nil {

@@ -29,18 +29,18 @@ type Object struct {
 	data []byte
 	// tagged is how much of data the tag covers. The node's copy may differ in the rest.
 	tagged int
-	// sum hashes data, and gist its significant prefix.
-	sum, gist uint64
-	// hold means that data is the body of a Hold record.
-	hold bool
+	// fullHash covers data, and significantHash all of it but the bookkeeping at its end.
+	fullHash, significantHash uint64
+	// isHold means that data is the body of a Hold record, not JSON.
+	isHold bool
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards encodings and what they point to
 	encodings []*encoding
 }
 
-// NewObject wraps an object's JSON, of which the first significant bytes hold
-// all but bookkeeping. If verbatim is set, the node gets every new version.
-// Otherwise it gets only those that differ in their significant part.
+// NewObject wraps an object's JSON, of which the first significant bytes are
+// all but bookkeeping, such as the resourceVersion. If verbatim is set, the node gets
+// every new version. Otherwise it gets only those that differ in their significant part.
 func NewObject(key types.NamespacedName, data []byte, significant int, verbatim bool) *Object {
 	o := &Object{id: IDOf(key), key: key, data: data, tagged: significant}
 	if verbatim {
@@ -49,9 +49,9 @@ func NewObject(key types.NamespacedName, data []byte, significant int, verbatim 
 	var sum [sha256.Size]byte
 	h := sha256.New()
 	h.Write(data[:significant])
-	o.gist = binary.LittleEndian.Uint64(h.Sum(sum[:0]))
+	o.significantHash = binary.LittleEndian.Uint64(h.Sum(sum[:0]))
 	h.Write(data[significant:])
-	o.sum = binary.LittleEndian.Uint64(h.Sum(sum[:0]))
+	o.fullHash = binary.LittleEndian.Uint64(h.Sum(sum[:0]))
 	return o
 }
 
@@ -70,7 +70,7 @@ func (h Hold) Object(key types.NamespacedName) *Object {
 	id := IDOf(key)
 	body := fields{}.hash(uint64(id)).string(string(h.UID)).string(h.DeletionTimestamp).uint(uint64(h.DeletionGracePeriodSeconds))
 	sum := hash(body)
-	return &Object{id: id, key: key, data: body, tagged: len(body), sum: sum, gist: sum, hold: true}
+	return &Object{id: id, key: key, data: body, tagged: len(body), fullHash: sum, significantHash: sum, isHold: true}
 }
 
 func (o *Object) verbatim() bool { return o.tagged == len(o.data) }
@@ -78,9 +78,9 @@ func (o *Object) verbatim() bool { return o.tagged == len(o.data) }
 // tag identifies the version in digests.
 func (o *Object) tag() uint64 {
 	if o.verbatim() {
-		return o.sum
+		return o.fullHash
 	}
-	return o.gist
+	return o.significantHash
 }
 
 // Serves reports whether a node that has o needs nothing to have other. Either may be nil.
@@ -88,36 +88,37 @@ func (o *Object) Serves(other *Object) bool {
 	if o == other || o == nil || other == nil {
 		return o == other
 	}
-	return o.gist == other.gist && (o.sum == other.sum || !o.verbatim() || !other.verbatim())
+	bookkeepingCounts := o.verbatim() && other.verbatim()
+	return o.significantHash == other.significantHash && (!bookkeepingCounts || o.fullHash == other.fullHash)
 }
 
-// maxEncodings is how many bases an object remembers its encoding against.
+// maxEncodings is how many bases an object caches an encoding for.
 const maxEncodings = 4
 
 // encoding is the record that brings one base up to an object.
 type encoding struct {
-	base   uint64 // hash of the bytes that the node is known to have; 0 for none
-	patch  []byte // nil if the whole object is sent
-	packed []byte
-	uses   int
+	base       uint64 // hash of the bytes that the node is known to have; 0 for none
+	patch      []byte // nil if the whole object is sent
+	compressed []byte // the compressed record, cached from its second use
+	uses       int
 }
 
 // appendTo appends the record that turns base, which may be nil, into o. exact
-// says that the node has all of base, not just its tagged part. With a packer,
+// says that the node has all of base, not just its tagged part. With a compressor,
 // the record is compressed.
-func (o *Object) appendTo(dst []byte, base *Object, exact bool, p *packer) []byte {
-	if o.hold {
+func (o *Object) appendTo(dst []byte, base *Object, exact bool, comp *compressor) []byte {
+	if o.isHold {
 		return appendRecord(dst, recHold, o.data)
 	}
 	var known []byte
 	var knownHash uint64
 	switch {
-	case base == nil || base.hold:
-		if p == nil {
+	case base == nil || base.isHold:
+		if comp == nil {
 			return o.appendPut(dst)
 		}
 	case exact:
-		known, knownHash = base.data, base.sum
+		known, knownHash = base.data, base.fullHash
 	default:
 		known, knownHash = base.data[:base.tagged], base.tag()
 	}
@@ -125,8 +126,8 @@ func (o *Object) appendTo(dst []byte, base *Object, exact bool, p *packer) []byt
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	e := o.encodingFor(known, knownHash)
-	if p != nil && e.packed != nil {
-		return append(dst, e.packed...)
+	if comp != nil && e.compressed != nil {
+		return append(dst, e.compressed...)
 	}
 	start := len(dst)
 	if e.patch != nil {
@@ -134,15 +135,16 @@ func (o *Object) appendTo(dst []byte, base *Object, exact bool, p *packer) []byt
 	} else {
 		dst = o.appendPut(dst)
 	}
-	if p == nil || len(dst)-start < packFrom {
+	if comp == nil || len(dst)-start < minCompressSize {
 		return dst
 	}
-	packed := p.pack(dst[start:])
+	compressed := comp.compress(dst[start:])
 	// Most objects go to one node, and are not worth keeping twice.
-	if e.uses++; e.uses > 1 {
-		e.packed = append([]byte(nil), packed...)
+	e.uses++
+	if e.uses > 1 {
+		e.compressed = append([]byte(nil), compressed...)
 	}
-	return append(dst[:start], packed...)
+	return append(dst[:start], compressed...)
 }
 
 func (o *Object) encodingFor(base []byte, baseHash uint64) *encoding {
@@ -154,7 +156,7 @@ func (o *Object) encodingFor(base []byte, baseHash uint64) *encoding {
 	e := &encoding{base: baseHash}
 	if base != nil {
 		if edits := delta.Append(nil, base, o.data); len(edits) < len(o.data)*3/4 {
-			e.patch = record(recPatch, fields{}.hash(uint64(o.id)).hash(o.sum).int(len(o.data)-o.tagged).bytes(edits))
+			e.patch = record(recPatch, fields{}.hash(uint64(o.id)).hash(o.fullHash).int(len(o.data)-o.tagged).bytes(edits))
 		}
 	}
 	if len(o.encodings) == maxEncodings {

@@ -23,7 +23,8 @@ const (
 )
 
 // A frame is one binary websocket message: one of these bytes, then at most
-// maxFrame bytes of a message. A message is a sequence of records.
+// maxFrame bytes of a message. A message is a sequence of records. It travels in
+// one of two lanes: bulk, which is ordered and flow-controlled, or urgent.
 const (
 	frameUrgent   = 0 // a whole message, which overtakes the bulk lane
 	frameBulkLast = 1 // a bulk message, or its last part
@@ -33,6 +34,16 @@ const (
 // A record is its type, the length of its body as a uvarint, and the body.
 // Receivers skip records of unknown types and bytes after the last known field,
 // which is how version 1 can grow.
+//
+// A subscription (the agent's word) or stream (the proxy's) goes like this:
+//
+//	agent: Subscribe, with a digest of the objects that it has
+//	proxy: Summary, a digest for each bucket    } only if the agent has objects
+//	agent: Inventory of the buckets that differ } and the two digests differ
+//	proxy: batches of Begin, changes, Commit; Synced ends the one that completes the copy
+//	proxy: a batch whenever objects change, until its End or the agent's Unsubscribe
+//
+// A call is one Request and one Response, which comes even after a Cancel.
 type recordType byte
 
 const (
@@ -71,14 +82,14 @@ const (
 const (
 	maxFrame  = 8 << 10
 	maxUrgent = 4 << 10 // longer records take the bulk lane
-	// The limits on a message hold both before and after decompression.
+	// The limits on a message apply both before and after decompression.
 	maxMessageUp   = 8 << 20
 	maxMessageDown = 32 << 20
 	// batchSize is where a message of changes is cut. Larger ones compress better
 	// but keep other subscriptions waiting.
 	batchSize = 128 << 10
-	// packFrom is the size below which compression does not pay.
-	packFrom = 200
+	// minCompressSize is the size below which compression does not pay.
+	minCompressSize = 200
 
 	// maxCalls is how many forwarded requests a node may have under way.
 	maxCalls = 64

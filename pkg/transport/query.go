@@ -74,8 +74,8 @@ func scanPosition(s *scanner) Position {
 	return p
 }
 
-// subscribe is the body of a Subscribe record.
-type subscribe struct {
+// subscribeBody is the body of a Subscribe record.
+type subscribeBody struct {
 	stream   uint64
 	query    Query
 	token    string
@@ -86,7 +86,7 @@ type subscribe struct {
 // maxSubscribe bounds what a subscription makes the proxy keep.
 const maxSubscribe = 32 << 10
 
-func (m subscribe) record() []byte {
+func (m subscribeBody) record() []byte {
 	q := m.query
 	f := fields{}.uint(m.stream).string(q.Resource.Group).string(q.Resource.Version).string(q.Resource.Resource).
 		string(q.Namespace).string(q.LabelSelector).string(q.FieldSelector).string(m.token).
@@ -94,8 +94,8 @@ func (m subscribe) record() []byte {
 	return record(recSubscribe, m.position.append(f))
 }
 
-func scanSubscribe(s *scanner) (subscribe, error) {
-	m := subscribe{stream: s.uint()}
+func scanSubscribe(s *scanner) (subscribeBody, error) {
+	m := subscribeBody{stream: s.uint()}
 	m.query.Resource = schema.GroupVersionResource{Group: s.string(), Version: s.string(), Resource: s.string()}
 	m.query.Namespace, m.query.LabelSelector, m.query.FieldSelector = s.string(), s.string(), s.string()
 	m.token = s.string()

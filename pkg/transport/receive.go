@@ -18,16 +18,16 @@ func (l *link) read(handle func(recordType, *scanner) error) error {
 		err = r.readFrame()
 	}
 	code := websocket.CloseAbnormalClosure
-	if v, ok := errors.AsType[*violation](err); ok {
+	if v, ok := errors.AsType[*protocolError](err); ok {
 		code = v.code
 	}
 	l.close(code, err)
 	return l.err()
 }
 
-// release frees the socket once the peer has had its chance to read the reason.
+// drainAndClose frees the socket once the peer has had its chance to read the reason.
 // Closing it with input unread would send a reset, which can overtake that.
-func (l *link) release() {
+func (l *link) drainAndClose() {
 	_, _ = io.Copy(io.Discard, l.ws.NetConn())
 	_ = l.ws.Close()
 }
@@ -62,10 +62,10 @@ func (r *receiver) readFrame() error {
 	if _, err := frame.ReadFrom(io.LimitReader(message, 1+maxFrame+1)); err != nil {
 		return err
 	}
-	return r.frame(frame.Bytes())
+	return r.handleFrame(frame.Bytes())
 }
 
-func (r *receiver) frame(frame []byte) error {
+func (r *receiver) handleFrame(frame []byte) error {
 	switch {
 	case len(frame) > 1+maxFrame:
 		return tooLarge("a frame", 1+maxFrame)
@@ -76,12 +76,13 @@ func (r *receiver) frame(frame []byte) error {
 	}
 	kind, message := frame[0], frame[1:]
 	if kind != frameUrgent {
-		if r.unacknowledged += len(message); r.unacknowledged >= ackEvery {
+		r.unacknowledged += len(message)
+		if r.unacknowledged >= ackEvery {
 			r.send(record(recAck, fields{}.int(r.unacknowledged)))
 			r.unacknowledged = 0
 		}
-		if len(r.partial)+len(message) > r.packer.limit {
-			return tooLarge("a message", r.packer.limit)
+		if len(r.partial)+len(message) > r.compressor.limit {
+			return tooLarge("a message", r.compressor.limit)
 		}
 		if kind == frameBulkPart {
 			r.partial = append(r.partial, message...)
@@ -91,26 +92,26 @@ func (r *receiver) frame(frame []byte) error {
 			message, r.partial = append(r.partial, message...), nil
 		}
 	}
-	return r.packer.unpack(message, r.record)
+	return r.compressor.readMessage(message, r.handleRecord)
 }
 
-func (r *receiver) record(t recordType, body *scanner) error {
+func (r *receiver) handleRecord(t recordType, body *scanner) error {
 	if err := r.err(); err != nil {
 		return err
 	}
 	if t == recAck {
-		return r.acknowledged(body)
+		return r.handleAck(body)
 	}
 	return r.handle(t, body)
 }
 
-func (l *link) acknowledged(body *scanner) error {
+func (l *link) handleAck(body *scanner) error {
 	n := body.int(2 * maxWindow)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if n == 0 || !l.window.acknowledged(n, time.Now()) {
 		return malformed("it acknowledges bytes that were not sent")
 	}
-	l.resume()
+	l.startWriterIfPending()
 	return nil
 }

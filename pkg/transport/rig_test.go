@@ -22,14 +22,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var things = Query{Resource: schema.GroupVersionResource{Version: "v1", Resource: "things"}}
+var testQuery = Query{Resource: schema.GroupVersionResource{Version: "v1", Resource: "things"}}
 
 func keyOf(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: "ns", Name: name}
 }
 
-// thing is an object whose significant part ends before its version.
-func thing(name, content string, version int, verbatim bool) *Object {
+// testObject is an object whose significant part ends before its version.
+func testObject(name, content string, version int, verbatim bool) *Object {
 	head := fmt.Sprintf(`{"content":%q,"metadata":{"name":%q,"uid":"uid-%s"`, content, name, name)
 	return NewObject(keyOf(name), fmt.Appendf(nil, `%s,"resourceVersion":"%d"}}`, head, version), len(head), verbatim)
 }
@@ -48,8 +48,8 @@ func eventually(t fataler, condition func() error) {
 	}
 }
 
-// origin is a Handler that serves one set of objects to every stream.
-type origin struct {
+// fakeHandler is a Handler that serves one set of objects to every stream.
+type fakeHandler struct {
 	mu      sync.Mutex
 	objects map[string]*Object
 	streams map[*Stream]bool
@@ -58,62 +58,68 @@ type origin struct {
 	forward func(context.Context, Request) Response
 }
 
-func newOrigin() *origin { return &origin{objects: map[string]*Object{}, streams: map[*Stream]bool{}} }
+func newFakeHandler() *fakeHandler {
+	return &fakeHandler{objects: map[string]*Object{}, streams: map[*Stream]bool{}}
+}
 
-func (o *origin) Subscribe(ctx context.Context, s *Stream) error {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.refuse != nil {
-		return o.refuse
+func (h *fakeHandler) Subscribe(ctx context.Context, s *Stream) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.refuse != nil {
+		return h.refuse
 	}
-	for _, object := range o.objects {
+	for _, object := range h.objects {
 		s.Set(object.id, object)
 	}
-	o.streams[s] = true
+	h.streams[s] = true
 	context.AfterFunc(ctx, func() {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		delete(o.streams, s)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.streams, s)
 	})
-	s.Start(Source{Kind: "Thing", Position: func() Position { return Position{{1, 7}} }, Sent: func(n, _ int) { o.sent.Add(int64(n)) }})
+	s.Start(Source{Kind: "Thing", Position: func() Position { return Position{{1, 7}} }, Sent: func(n, _ int) { h.sent.Add(int64(n)) }})
 	return nil
 }
 
-func (o *origin) Forward(ctx context.Context, _ string, r Request) Response { return o.forward(ctx, r) }
-
-func (o *origin) open() []*Stream {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return slices.Collect(maps.Keys(o.streams))
+func (h *fakeHandler) Forward(ctx context.Context, _ string, r Request) Response {
+	return h.forward(ctx, r)
 }
 
-func (o *origin) set(name string, object *Object) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.objects[name] = object; object == nil {
-		delete(o.objects, name)
+func (h *fakeHandler) openStreams() []*Stream {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Keys(h.streams))
+}
+
+func (h *fakeHandler) set(name string, object *Object) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.objects[name] = object
+	if object == nil {
+		delete(h.objects, name)
 	}
-	for s := range o.streams {
+	for s := range h.streams {
 		s.Set(IDOf(keyOf(name)), object)
 	}
 }
 
-// copyOf is a Sink that keeps what it is told.
-type copyOf struct {
+// recordingSink is a Sink that keeps what it is told.
+type recordingSink struct {
 	mu       sync.Mutex
 	items    map[string]Item
 	syncs    int
 	failures []error
 }
 
-func (c *copyOf) Update(u Update) {
+func (c *recordingSink) Update(u Update) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.items == nil {
 		c.items = map[string]Item{}
 	}
 	for _, item := range u.Items {
-		if c.items[item.Key.Name] = item; item.JSON == nil {
+		c.items[item.Key.Name] = item
+		if item.JSON == nil {
 			delete(c.items, item.Key.Name)
 		}
 	}
@@ -122,13 +128,13 @@ func (c *copyOf) Update(u Update) {
 	}
 }
 
-func (c *copyOf) Failed(err error) {
+func (c *recordingSink) Failed(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.failures = append(c.failures, err)
 }
 
-func (c *copyOf) state() (items map[string]Item, syncs int, failures []error) {
+func (c *recordingSink) state() (items map[string]Item, syncs int, failures []error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return maps.Clone(c.items), c.syncs, c.failures
@@ -136,14 +142,14 @@ func (c *copyOf) state() (items map[string]Item, syncs int, failures []error) {
 
 // matches reports whether the copy has been synced so often and has every
 // object's tagged bytes, and nothing else.
-func (c *copyOf) matches(o *origin, syncs int) error {
+func (c *recordingSink) matches(h *fakeHandler, syncs int) error {
 	items, got, _ := c.state()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if got < syncs || len(items) != len(o.objects) {
-		return fmt.Errorf("%d objects after %d syncs, want %d after %d", len(items), got, len(o.objects), syncs)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if got < syncs || len(items) != len(h.objects) {
+		return fmt.Errorf("%d objects after %d syncs, want %d after %d", len(items), got, len(h.objects), syncs)
 	}
-	for name, want := range o.objects {
+	for name, want := range h.objects {
 		if !strings.HasPrefix(string(items[name].JSON), string(want.data[:want.tagged])) {
 			return fmt.Errorf("%s is %.200s, want %.200s", name, items[name].JSON, want.data)
 		}
@@ -186,7 +192,7 @@ func (s *testServer) tlsAs(node string) *tls.Config {
 type testClient struct {
 	*Client
 	bytes   atomic.Int64
-	reading sync.RWMutex // held for writing while the client is frozen
+	reading sync.RWMutex // locked for writing while the client is frozen
 	offline atomic.Bool
 	conn    atomic.Pointer[net.Conn]
 }

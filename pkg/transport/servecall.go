@@ -7,16 +7,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// maxBacklog is how much may wait for a node before it gets no more answers.
-const maxBacklog = 8 << 20
+// maxQueuedForCalls is how many bytes may wait for a node before its requests are refused.
+const maxQueuedForCalls = 8 << 20
 
-func (s *Session) request(body *scanner) error {
-	call, slot, squeezed := body.uint(), body.int(slotCount), body.bytes()
+func (s *Session) handleRequest(body *scanner) error {
+	call, slot, encoded := body.uint(), body.int(slotCount), body.bytes()
 	if err := body.err("request"); err != nil {
 		return err
 	}
 	s.mu.Lock()
-	payload, err := expand(&s.slots[slot].request, slot != 0, squeezed, maxMessageUp)
+	payload, err := deltaDecode(&s.slots[slot].request, slot != 0, encoded, maxMessageUp)
 	running, duplicate := len(s.calls), s.calls[call] != nil
 	s.mu.Unlock()
 	if err != nil {
@@ -33,10 +33,10 @@ func (s *Session) request(body *scanner) error {
 	switch {
 	case len(request.Body) > MaxRequestBody:
 		err = errBodyTooLarge()
-	case running >= maxCalls || s.link.backlog() > maxBacklog:
-		err = s.refusal("requests", "has too many requests under way")
-	case !s.peer.requests.Allow():
-		err = s.refusal("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
+	case running >= maxCalls || s.link.queuedBytes() > maxQueuedForCalls:
+		err = s.overLimit("requests", "has too many requests under way")
+	case !s.state.requests.Allow():
+		err = s.overLimit("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
 	}
 	if err != nil {
 		s.respond(call, slot, ErrorResponse(err))
@@ -50,7 +50,7 @@ func (s *Session) request(body *scanner) error {
 	}
 	s.calls[call] = cancel
 	s.mu.Unlock()
-	s.server.work.Go(func() {
+	s.server.goroutines.Go(func() {
 		defer cancel()
 		s.respond(call, slot, s.server.opts.Handler.Forward(ctx, s.node, request))
 	})
@@ -70,9 +70,9 @@ func (s *Session) respond(call uint64, slot int, response Response) {
 	payload := response.encode()
 	s.mu.Lock()
 	delete(s.calls, call)
-	squeezed := squeeze(&s.slots[slot].response, slot != 0, payload)
+	encoded := deltaEncode(&s.slots[slot].response, slot != 0, payload)
 	s.mu.Unlock()
-	s.reply(appendRecord(nil, recResponse, fields{}.uint(call).int(len(squeezed)), squeezed))
+	s.reply(appendRecord(nil, recResponse, fields{}.uint(call).int(len(encoded)), encoded))
 }
 
 func (s *Session) cancelCall(call uint64) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"runtime"
 	"slices"
@@ -46,29 +45,29 @@ type ServerOptions struct {
 
 // Server is the proxy's end of every node's link.
 type Server struct {
-	opts     ServerOptions
-	upgrader websocket.Upgrader
-	packer   *packer
-	crew     crew
-	work     sync.WaitGroup
+	opts       ServerOptions
+	upgrader   websocket.Upgrader
+	compressor *compressor
+	writers    writerPool
+	goroutines sync.WaitGroup // sessions and calls of the handler
 
-	mu     sync.Mutex
-	nodes  map[string]*peer
+	mu     sync.Mutex // guards the rest
+	nodes  map[string]*nodeState
 	closed bool
 }
 
-// peer is what outlasts a node's connections.
-type peer struct {
+// nodeState is what the server keeps of a node from one connection to the next.
+type nodeState struct {
 	connects, subscribes, requests *rate.Limiter
 
 	// Guarded by Server.mu.
-	session *Session
-	earlier map[uint64]*Object
-	forget  *time.Timer
+	session     *Session           // nil while the node is away
+	resumeBases map[uint64]*Object // for the next Session
+	expiry      *time.Timer        // drops resumeBases, and all of a node that is away
 }
 
-func newPeer(l Limits) *peer {
-	return &peer{
+func newNodeState(l Limits) *nodeState {
+	return &nodeState{
 		connects:   rate.NewLimiter(rate.Limit(l.ConnectsPerMinute)/60, l.ConnectsPerMinute),
 		subscribes: rate.NewLimiter(rate.Limit(l.SubscribesPerSecond), 2*l.Subscriptions),
 		requests:   rate.NewLimiter(rate.Limit(l.RequestsPerSecond), 2*l.RequestsPerSecond),
@@ -83,11 +82,11 @@ func NewServer(opts ServerOptions) (*Server, error) {
 	if opts.Refused == nil {
 		opts.Refused = func(string, string) {}
 	}
-	p, err := newPacker(maxMessageUp, min(runtime.GOMAXPROCS(0), 8))
+	comp, err := newCompressor(maxMessageUp, min(runtime.GOMAXPROCS(0), 8))
 	if err != nil {
 		return nil, err
 	}
-	return &Server{opts: opts, packer: p, nodes: map[string]*peer{}, upgrader: websocket.Upgrader{
+	return &Server{opts: opts, compressor: comp, nodes: map[string]*nodeState{}, upgrader: websocket.Upgrader{
 		Subprotocols: []string{Subprotocol}, HandshakeTimeout: 10 * time.Second,
 		ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &sync.Pool{},
 	}}, nil
@@ -110,7 +109,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 		return refuse(http.StatusBadRequest, fmt.Errorf("this proxy speaks the websocket subprotocol %s, which was not offered", Subprotocol))
 	}
 	srv.mu.Lock()
-	allowed := srv.peer(node).connects.Allow()
+	allowed := srv.touch(node).connects.Allow()
 	srv.mu.Unlock()
 	if !allowed {
 		srv.opts.Refused(node, "connects")
@@ -127,46 +126,48 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 		_ = ws.Close()
 		return nil, errShutdown
 	}
-	p := srv.peer(node)
-	if old := p.session; old != nil {
+	state := srv.touch(node)
+	if old := state.session; old != nil {
 		old.link.close(closeReplaced, errReplaced)
-		p.earlier = old.stop()
+		state.resumeBases = old.stop()
 	}
-	s := newSession(srv, p, node, ws)
-	p.session, p.earlier = s, nil
-	srv.work.Go(s.run)
+	s := newSession(srv, state, node, ws)
+	state.session, state.resumeBases = s, nil
+	srv.goroutines.Go(s.run)
 	return s, nil
 }
 
-func (srv *Server) peer(node string) *peer {
-	p := srv.nodes[node]
-	if p == nil {
-		p = newPeer(srv.opts.Limits)
-		p.forget = time.AfterFunc(srv.remember(), func() {
+// touch returns a node's state, which it makes if need be, and postpones its expiry.
+func (srv *Server) touch(node string) *nodeState {
+	state := srv.nodes[node]
+	if state == nil {
+		state = newNodeState(srv.opts.Limits)
+		state.expiry = time.AfterFunc(srv.retention(), func() {
 			srv.mu.Lock()
 			defer srv.mu.Unlock()
-			if p.session != nil {
-				p.session.forgetEarlier()
-			} else if srv.nodes[node] == p {
+			if state.session != nil {
+				state.session.dropResumeBases()
+			} else if srv.nodes[node] == state {
 				delete(srv.nodes, node)
 			}
 		})
-		srv.nodes[node] = p
+		srv.nodes[node] = state
 	}
-	p.forget.Reset(srv.remember())
-	return p
+	state.expiry.Reset(srv.retention())
+	return state
 }
 
-// remember is long enough for the limit on connects to mean something.
-func (srv *Server) remember() time.Duration { return max(srv.opts.Remember, time.Second) }
+// retention is how long a nodeState outlasts its connection. Without a minimum, a
+// node would get a fresh rate limit with each connect.
+func (srv *Server) retention() time.Duration { return max(srv.opts.Remember, time.Second) }
 
-func (srv *Server) ended(s *Session) {
-	earlier := s.stop()
+func (srv *Server) sessionEnded(s *Session) {
+	resumeBases := s.stop()
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if s.peer.session == s {
-		s.peer.session, s.peer.earlier = nil, earlier
-		s.peer.forget.Reset(srv.remember())
+	if s.state.session == s {
+		s.state.session, s.state.resumeBases = nil, resumeBases
+		s.state.expiry.Reset(srv.retention())
 	}
 }
 
@@ -174,8 +175,8 @@ func (srv *Server) ended(s *Session) {
 func (srv *Server) Session(node string) *Session {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if p := srv.nodes[node]; p != nil {
-		return p.session
+	if state := srv.nodes[node]; state != nil {
+		return state.session
 	}
 	return nil
 }
@@ -185,9 +186,9 @@ func (srv *Server) Sessions() []*Session {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	sessions := make([]*Session, 0, len(srv.nodes))
-	for p := range maps.Values(srv.nodes) {
-		if p.session != nil {
-			sessions = append(sessions, p.session)
+	for _, state := range srv.nodes {
+		if state.session != nil {
+			sessions = append(sessions, state.session)
 		}
 	}
 	return sessions
@@ -201,6 +202,6 @@ func (srv *Server) Close() {
 	for _, s := range srv.Sessions() {
 		s.Dismiss(errShutdown)
 	}
-	srv.work.Wait()
-	srv.packer.decoder.Close()
+	srv.goroutines.Wait()
+	srv.compressor.decoder.Close()
 }

@@ -12,36 +12,37 @@ import (
 )
 
 const (
-	// A node's records are read at no more than intakeRate bytes a second, each
-	// counting as at least recordCost, so that it cannot monopolise the CPU.
-	intakeRate = 8 << 20
-	recordCost = 1 << 10
-	// rememberFrom is the size from which an object is worth keeping as a base.
-	rememberFrom = 1 << 10
+	// A node's records are read at no more than maxReadRate bytes a second, each
+	// counting as at least recordOverhead, so that it cannot monopolise the CPU.
+	maxReadRate    = 8 << 20
+	recordOverhead = 1 << 10
+	// minResumeBase is the size from which an object is worth keeping in resumeBases.
+	minResumeBase = 1 << 10
 	// measureEvery spaces the pings that measure the round trip.
 	measureEvery = time.Minute
 )
 
 // Session is the proxy's end of one connection.
 type Session struct {
-	server *Server
-	peer   *peer
-	node   string
-	link   *link
-	intake *rate.Limiter
-	ctx    context.Context // ends with the session; the parent of every handler call
-	cancel context.CancelFunc
+	server      *Server
+	state       *nodeState
+	node        string
+	link        *link
+	readLimiter *rate.Limiter
+	ctx         context.Context // ends with the session; the parent of every handler call
+	cancel      context.CancelFunc
 
-	mu      sync.Mutex
-	streams map[uint64]*Stream // nil once the session has stopped
-	ready   []*Stream          // those with something to send, taking turns
-	// earlier holds, by tag, objects that the node had on its last connection.
-	earlier   map[uint64]*Object
-	calls     map[uint64]context.CancelFunc
-	slots     slots
-	pings     []ping
-	pinged    time.Time
-	roundTrip time.Duration
+	mu        sync.Mutex         // guards the rest, and the session's streams
+	streams   map[uint64]*Stream // nil once the session has stopped
+	sendQueue []*Stream          // those with something to send, served round-robin
+	// resumeBases has, by tag, objects that the node had on its last connection, so
+	// that what changed while it was away can be sent as deltas.
+	resumeBases map[uint64]*Object
+	calls       map[uint64]context.CancelFunc
+	slots       slots
+	pings       []ping // unanswered, oldest first
+	lastPing    time.Time
+	roundTrip   time.Duration
 }
 
 type ping struct {
@@ -49,10 +50,10 @@ type ping struct {
 	answered chan struct{}
 }
 
-func newSession(srv *Server, p *peer, node string, ws *websocket.Conn) *Session {
+func newSession(srv *Server, state *nodeState, node string, ws *websocket.Conn) *Session {
 	s := &Session{
-		server: srv, peer: p, node: node, link: newLink(ws, srv.packer, &srv.crew, proxyTimeout),
-		intake: rate.NewLimiter(intakeRate, 2*maxMessageUp), streams: map[uint64]*Stream{}, earlier: p.earlier,
+		server: srv, state: state, node: node, link: newLink(ws, srv.compressor, &srv.writers, proxyTimeout),
+		readLimiter: rate.NewLimiter(maxReadRate, 2*maxMessageUp), streams: map[uint64]*Stream{}, resumeBases: state.resumeBases,
 	}
 	s.link.pull = s.pull
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -101,7 +102,7 @@ func (s *Session) Stats() SessionStats {
 // when it was called.
 func (s *Session) Confirm(ctx context.Context) error {
 	s.mu.Lock()
-	answered := s.ping()
+	answered := s.expectPong()
 	s.link.sendInOrder(record(recPing, nil))
 	s.mu.Unlock()
 	select {
@@ -114,18 +115,19 @@ func (s *Session) Confirm(ctx context.Context) error {
 	}
 }
 
-func (s *Session) ping() <-chan struct{} {
-	s.pinged = time.Now()
-	s.pings = append(s.pings, ping{s.pinged, make(chan struct{})})
+// expectPong notes a ping that the caller sends. The channel closes when it is answered.
+func (s *Session) expectPong() <-chan struct{} {
+	s.lastPing = time.Now()
+	s.pings = append(s.pings, ping{s.lastPing, make(chan struct{})})
 	return s.pings[len(s.pings)-1].answered
 }
 
-// reply sends records, and with them a ping if one is due. Riding along, it
-// costs two bytes.
+// reply sends records, and with them a ping if one is due: in their frame it costs two bytes.
 func (s *Session) reply(records []byte) {
 	s.mu.Lock()
-	if len(s.pings) == 0 && len(records) < maxUrgent/2 && time.Since(s.pinged) > measureEvery {
-		s.ping()
+	pingDue := len(s.pings) == 0 && time.Since(s.lastPing) > measureEvery
+	if pingDue && len(records) < maxUrgent/2 {
+		s.expectPong()
 		records = appendRecord(records, recPing)
 	}
 	s.mu.Unlock()
@@ -137,50 +139,45 @@ func (s *Session) reply(records []byte) {
 func (s *Session) run() {
 	s.reply(nil)
 	_ = s.link.read(s.handle) // Err has it
-	s.server.ended(s)
-	s.link.release()
+	s.server.sessionEnded(s)
+	s.link.drainAndClose()
 }
 
-// stop ends every stream and call, and returns the larger objects that the node had.
+// stop ends every stream and call, and returns the resumeBases of the node's next session.
 func (s *Session) stop() map[uint64]*Object {
 	defer s.cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	had := map[uint64]*Object{}
+	bases := map[uint64]*Object{}
 	if len(s.streams) == 0 {
-		had = s.earlier
+		bases = s.resumeBases
 	}
 	for _, stream := range s.streams {
 		for _, e := range stream.entries {
-			if o := e.had(); o != nil && !o.hold && len(o.data) >= rememberFrom {
-				had[o.tag()] = o
+			if o := e.nodeCopy(); o != nil && !o.isHold && len(o.data) >= minResumeBase {
+				bases[o.tag()] = o
 			}
 		}
 		stream.clear()
 	}
-	s.streams, s.ready, s.earlier = nil, nil, nil
-	return had
+	s.streams, s.sendQueue, s.resumeBases = nil, nil, nil
+	return bases
 }
 
-func (s *Session) forgetEarlier() {
+func (s *Session) dropResumeBases() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.earlier = nil
-}
-
-func (s *Stream) clear() {
-	s.phase, s.entries = ended, nil
-	s.changes.Init()
+	s.resumeBases = nil
 }
 
 func (s *Session) remove(stream *Stream) (removed bool) {
 	defer stream.cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if stream.phase == ended {
+	if stream.phase == phaseEnded {
 		return false
 	}
-	delete(s.streams, stream.offer.stream)
+	delete(s.streams, stream.subscribe.stream)
 	stream.clear()
 	return true
 }
@@ -189,53 +186,55 @@ func (s *Session) remove(stream *Stream) (removed bool) {
 func (s *Session) pull() (message []byte, more bool) {
 	batches := make([]batch, 0, 4)
 	s.mu.Lock()
-	for room := batchSize; room > 0 && len(s.ready) > 0; {
-		stream := s.ready[0]
-		stream.ready = false
-		if s.ready[0] = nil; len(s.ready) == 1 {
-			s.ready = s.ready[:0] // keeps the room for the next change
+	for room := batchSize; room > 0 && len(s.sendQueue) > 0; {
+		stream := s.sendQueue[0]
+		stream.scheduled = false
+		s.sendQueue[0] = nil
+		if len(s.sendQueue) == 1 {
+			s.sendQueue = s.sendQueue[:0] // keeps the capacity, so the next change allocates nothing
 		} else {
-			s.ready = s.ready[1:]
+			s.sendQueue = s.sendQueue[1:]
 		}
 		switch {
-		case stream.phase == summarising:
-			stream.phase = awaiting
+		case stream.phase == phaseSummaryDue:
+			stream.phase = phaseInventoryDue
 			message = append(message, stream.summary()...)
-		case stream.due():
-			batches = append(batches, stream.take(&room))
-			if stream.due() {
-				stream.ready, s.ready = true, append(s.ready, stream)
+		case stream.hasOutput():
+			batches = append(batches, stream.takeBatch(&room))
+			if stream.hasOutput() {
+				stream.scheduled = true
+				s.sendQueue = append(s.sendQueue, stream)
 			}
 		}
 	}
-	more = len(s.ready) > 0
+	more = len(s.sendQueue) > 0
 	s.mu.Unlock()
 	for _, b := range batches {
-		message = b.appendTo(message, s.server.packer)
+		message = b.appendTo(message, s.server.compressor)
 	}
 	return message, more
 }
 
 func (s *Session) handle(t recordType, body *scanner) error {
-	if err := s.intake.WaitN(s.ctx, len(body.rest)+recordCost); err != nil {
+	if err := s.readLimiter.WaitN(s.ctx, len(body.rest)+recordOverhead); err != nil {
 		return err
 	}
 	switch t {
 	case recPing:
 		s.reply(record(recPong, nil))
 	case recPong:
-		s.pong()
+		s.handlePong()
 	case recSubscribe:
-		return s.subscribe(body)
+		return s.handleSubscribe(body)
 	case recInventory:
-		return s.inventory(body)
+		return s.handleInventory(body)
 	case recUnsubscribe:
 		if stream := s.stream(body.uint()); stream != nil {
 			s.remove(stream)
 		}
 		return body.err("unsubscribe")
 	case recRequest:
-		return s.request(body)
+		return s.handleRequest(body)
 	case recCancel:
 		s.cancelCall(body.uint())
 		return body.err("cancel")
@@ -243,7 +242,7 @@ func (s *Session) handle(t recordType, body *scanner) error {
 	return nil
 }
 
-func (s *Session) pong() {
+func (s *Session) handlePong() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.pings) > 0 {
@@ -259,15 +258,15 @@ func (s *Session) stream(id uint64) *Stream {
 	return s.streams[id]
 }
 
-// refusal counts a refusal and words it.
-func (s *Session) refusal(limit, format string, args ...any) error {
+// overLimit reports that the node ran into a limit, and returns the 429 to answer with.
+func (s *Session) overLimit(limit, format string, args ...any) error {
 	s.server.opts.Refused(s.node, limit)
 	return apierrors.NewTooManyRequests("node "+s.node+" "+fmt.Sprintf(format, args...), 1)
 }
 
-func (s *Session) subscribe(body *scanner) error {
+func (s *Session) handleSubscribe(body *scanner) error {
 	size := len(body.rest)
-	offer, err := scanSubscribe(body)
+	subscribe, err := scanSubscribe(body)
 	if err != nil {
 		return err
 	}
@@ -277,24 +276,24 @@ func (s *Session) subscribe(body *scanner) error {
 	switch {
 	case s.streams == nil:
 		return nil
-	case s.streams[offer.stream] != nil:
-		return malformed("stream %d is already in use", offer.stream)
+	case s.streams[subscribe.stream] != nil:
+		return malformed("stream %d is already in use", subscribe.stream)
 	case size > maxSubscribe:
 		err = apierrors.NewBadRequest(fmt.Sprintf("the selectors and token of a subscription may take %d bytes", maxSubscribe))
 	case len(s.streams) >= limits.Subscriptions:
-		err = s.refusal("subscriptions", "has reached its limit of %d subscriptions", limits.Subscriptions)
-	case !s.peer.subscribes.Allow():
-		err = s.refusal("subscribes", "subscribes more than %d times a second", limits.SubscribesPerSecond)
+		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions", limits.Subscriptions)
+	case !s.state.subscribes.Allow():
+		err = s.overLimit("subscribes", "subscribes more than %d times a second", limits.SubscribesPerSecond)
 	}
 	if err != nil {
-		s.link.send(endRecord(offer.stream, err))
+		s.link.send(endRecord(subscribe.stream, err))
 		return nil
 	}
 
 	ctx, cancel := context.WithCancel(s.ctx)
-	stream := &Stream{session: s, offer: offer, cancel: cancel, entries: map[ID]entry{}}
-	s.streams[offer.stream] = stream
-	s.server.work.Go(func() {
+	stream := &Stream{session: s, subscribe: subscribe, cancel: cancel, entries: map[ID]entry{}}
+	s.streams[subscribe.stream] = stream
+	s.server.goroutines.Go(func() {
 		if err := s.server.opts.Handler.Subscribe(ctx, stream); err != nil {
 			stream.End(err)
 		}
@@ -302,7 +301,7 @@ func (s *Session) subscribe(body *scanner) error {
 	return nil
 }
 
-func (s *Session) inventory(body *scanner) error {
+func (s *Session) handleInventory(body *scanner) error {
 	id, inv := body.uint(), scanInventory(body)
 	if err := body.err("inventory"); err != nil {
 		return err
@@ -310,25 +309,27 @@ func (s *Session) inventory(body *scanner) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stream := s.streams[id]
-	switch {
-	case stream == nil: // it ended while the record was on its way
-	case stream.phase != awaiting || len(inv.differs) != (stream.buckets+7)/8 || len(inv.tags) > stream.offer.digest.count:
-		return malformed("an inventory does not answer a summary")
-	case s.strays()+len(inv.tags) > maxMessageUp/16:
-		return &violation{websocket.ClosePolicyViolation, "the node resumes more objects than it reads"}
-	default:
-		stream.reconcile(inv)
-		stream.schedule()
+	if stream == nil {
+		return nil // it ended while the record was on its way
 	}
+	fitsSummary := len(inv.differs) == (stream.buckets+7)/8 && len(inv.tags) <= stream.subscribe.digest.count
+	if stream.phase != phaseInventoryDue || !fitsSummary {
+		return malformed("an inventory does not answer a summary")
+	}
+	if s.resumeBacklog()+len(inv.tags) > maxMessageUp/16 {
+		return &protocolError{websocket.ClosePolicyViolation, "the node resumes more objects than it reads"}
+	}
+	stream.reconcile(inv)
+	stream.schedule()
 	return nil
 }
 
-// strays bounds from above the deletions that inventories have queued. A node
+// resumeBacklog is an upper bound on the deletions that inventories have queued. A node
 // could otherwise invent objects, never read, and make the queues grow.
-func (s *Session) strays() (n int) {
-	for _, stream := range s.ready {
+func (s *Session) resumeBacklog() (n int) {
+	for _, stream := range s.sendQueue {
 		if stream.Resumed() {
-			n += stream.owed
+			n += stream.syncLeft
 		}
 	}
 	return n

@@ -10,49 +10,48 @@ import (
 // Stream is the proxy's end of one subscription. The handler fills it with Set,
 // calls Start, and keeps calling Set. No method blocks on the node.
 type Stream struct {
-	session *Session
-	offer   subscribe
-	cancel  context.CancelFunc
+	session   *Session
+	subscribe subscribeBody
+	cancel    context.CancelFunc
 
 	// Guarded by session.mu.
-	phase   phase
-	entries map[ID]entry
-	changes list.List // of *change, oldest first
-	owed    int       // changes that must be sent before Synced
-	buckets int
-	source  Source
-	sent    Position
-	ready   bool // in session.ready
+	phase        phase
+	entries      map[ID]entry
+	changes      list.List // of *change, oldest first
+	syncLeft     int       // changes that must be sent before Synced
+	buckets      int       // of the Summary
+	source       Source
+	sentPosition Position
+	scheduled    bool // in session.sendQueue
 }
 
 type phase uint8
 
 const (
-	filling     phase = iota
-	summarising       // the digests differ, and a Summary is due
-	awaiting          // the node's Inventory is due
-	syncing
-	live
-	ended
+	phaseFilling      phase = iota // the handler has not called Start
+	phaseSummaryDue                // the digests differ, and a Summary must be sent
+	phaseInventoryDue              // the Summary has been sent
+	phaseSyncing                   // sending what the node lacks, up to Synced
+	phaseLive                      // sending changes as they come
+	phaseEnded
 )
 
 // entry is one key of a stream.
 type entry struct {
 	want *Object // nil while a deletion waits
 	// change is set while the node may not have want.
-	change *list.Element
-	// present says that the node has some copy. exact says that it has the very
-	// bytes, not only the tagged ones, of want or of the change's base.
-	present, exact bool
+	change  *list.Element
+	present bool // the node has some copy
+	exact   bool // that copy has all the bytes of nodeCopy, not only the tagged ones
 }
 
 // change is a key's place in the queue. However often the object changes
 // meanwhile, it is sent once, as it is by then.
 type change struct {
-	id    ID
-	base  *Object // what the node has, if that is known
-	since time.Time
-	owed  bool
+	id           ID
+	base         *Object // what the node has, if that is known
+	since        time.Time
+	beforeSynced bool // counted in Stream.syncLeft
 }
 
 // Source describes where a stream's objects come from.
@@ -68,28 +67,28 @@ type Source struct {
 func (s *Stream) Session() *Session { return s.session }
 
 // Query returns what the node asked for.
-func (s *Stream) Query() Query { return s.offer.query }
+func (s *Stream) Query() Query { return s.subscribe.query }
 
 // Token returns the caller's bearer token. Without one the caller is the node.
-func (s *Stream) Token() string { return s.offer.token }
+func (s *Stream) Token() string { return s.subscribe.token }
 
 // Position returns how new the node's copy may be.
-func (s *Stream) Position() Position { return s.offer.position }
+func (s *Stream) Position() Position { return s.subscribe.position }
 
 // Resumed reports whether the node came with objects.
-func (s *Stream) Resumed() bool { return s.offer.digest.count > 0 }
+func (s *Stream) Resumed() bool { return s.subscribe.digest.count > 0 }
 
 // Set says what the node should have under id: o, or nothing if o is nil.
 func (s *Stream) Set(id ID, o *Object) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	if s.phase == ended {
+	if s.phase == phaseEnded {
 		return
 	}
 	e := s.entries[id]
 	switch {
-	case s.phase == filling:
-		e = entry{want: o, present: o != nil && !o.hold}
+	case s.phase == phaseFilling:
+		e = entry{want: o, present: o != nil && !o.isHold}
 	case e.change != nil:
 		e.want = o
 	case e.want.Serves(o):
@@ -110,15 +109,16 @@ func (s *Stream) enqueue(id ID, e *entry, base *Object) {
 }
 
 func (s *Stream) dequeue(e *entry) {
-	if e.change != nil && s.changes.Remove(e.change).(*change).owed {
-		s.owed--
+	if e.change != nil && s.changes.Remove(e.change).(*change).beforeSynced {
+		s.syncLeft--
 	}
 	e.change = nil
 }
 
-// store writes an entry back. What comes and goes unseen by the node leaves no trace.
+// store writes an entry back. A node that has no copy needs neither a Delete nor a Hold,
+// so an object that comes and goes before it is sent leaves nothing behind.
 func (s *Stream) store(id ID, e entry) {
-	if !e.present && (e.want == nil || e.want.hold) {
+	if !e.present && (e.want == nil || e.want.isHold) {
 		s.dequeue(&e)
 	}
 	if e.want == nil && e.change == nil {
@@ -132,7 +132,7 @@ func (s *Stream) store(id ID, e entry) {
 func (s *Stream) Start(source Source) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	if s.phase != filling {
+	if s.phase != phaseFilling {
 		return
 	}
 	s.source = source
@@ -143,19 +143,19 @@ func (s *Stream) Start(source Source) {
 		}
 	}
 	switch {
-	case want == s.offer.digest:
-		s.phase = syncing
-	case !s.Resumed():
+	case want == s.subscribe.digest:
+		s.phase = phaseSyncing
+	case !s.Resumed(): // as if the node had sent an empty inventory of a single bucket
 		s.buckets = 1
 		s.reconcile(inventory{differs: []byte{1}})
 	default:
-		s.phase, s.buckets = summarising, bucketsFor(s.offer.digest.count)
+		s.phase, s.buckets = phaseSummaryDue, bucketsFor(s.subscribe.digest.count)
 	}
 	s.schedule()
 }
 
-// had returns what the node is taken to have, as far as that is known.
-func (e entry) had() *Object {
+// nodeCopy returns what the node is taken to have, as far as that is known.
+func (e entry) nodeCopy() *Object {
 	if e.change != nil {
 		return e.change.Value.(*change).base
 	}
@@ -166,10 +166,10 @@ func (s *Stream) summary() []byte {
 	sums := make([]digest, s.buckets)
 	for id, e := range s.entries {
 		if e.present {
-			sums[bucketOf(id, s.buckets)].add(id, e.had().tag())
+			sums[bucketOf(id, s.buckets)].add(id, e.nodeCopy().tag())
 		}
 	}
-	f := fields{}.uint(s.offer.stream).int(len(sums))
+	f := fields{}.uint(s.subscribe.stream).int(len(sums))
 	for _, d := range sums {
 		f = f.hash(d.sum)
 	}
@@ -192,11 +192,12 @@ func (s *Stream) reconcile(inv inventory) {
 	for _, id := range ids {
 		e := s.entries[id]
 		tag, present := inv.tags[id]
-		base := e.had()
-		if !present || base == nil || base.hold || base.tag() != tag {
+		base := e.nodeCopy()
+		assumedRight := present && base != nil && !base.isHold && base.tag() == tag
+		if !assumedRight {
 			base = nil
-			if earlier := s.session.earlier[tag]; present && earlier != nil && earlier.id == id {
-				base = earlier
+			if resumeBases := s.session.resumeBases[tag]; present && resumeBases != nil && resumeBases.id == id {
+				base = resumeBases
 			}
 		}
 		e.present, e.exact = present, false
@@ -208,78 +209,84 @@ func (s *Stream) reconcile(inv inventory) {
 		s.store(id, e)
 	}
 	for c := s.changes.Front(); c != nil; c = c.Next() {
-		c.Value.(*change).owed = true
+		c.Value.(*change).beforeSynced = true
 	}
-	s.phase, s.owed = syncing, s.changes.Len()
+	s.phase, s.syncLeft = phaseSyncing, s.changes.Len()
 }
 
-func (s *Stream) due() bool {
-	return s.phase == summarising || s.phase == syncing || s.phase == live && s.changes.Len() > 0
+func (s *Stream) hasOutput() bool {
+	return s.phase == phaseSummaryDue || s.phase == phaseSyncing || s.phase == phaseLive && s.changes.Len() > 0
+}
+
+func (s *Stream) clear() {
+	s.phase, s.entries = phaseEnded, nil
+	s.changes.Init()
 }
 
 func (s *Stream) schedule() {
-	if s.due() && !s.ready {
-		s.ready = true
-		s.session.ready = append(s.session.ready, s)
+	if s.hasOutput() && !s.scheduled {
+		s.scheduled = true
+		s.session.sendQueue = append(s.session.sendQueue, s)
 		s.session.link.wake()
 	}
 }
 
 // batch is a stream's next message, taken under the lock and encoded outside it.
 type batch struct {
-	stream *Stream
-	steps  []step
-	synced bool
+	stream      *Stream
+	transitions []transition
+	synced      bool
 }
 
-type step struct {
+// transition takes the node from one version of an object to another. A nil want deletes it.
+type transition struct {
 	id         ID
 	base, want *Object
 	exact      bool
 }
 
-// take removes changes from the queue until they have used up room, in bytes.
-func (s *Stream) take(room *int) batch {
+// takeBatch removes changes from the queue until they have used up room, in bytes.
+func (s *Stream) takeBatch(room *int) batch {
 	b := batch{stream: s}
 	for *room > 0 && s.changes.Len() > 0 {
 		c := s.changes.Front().Value.(*change)
 		e := s.entries[c.id]
 		s.dequeue(&e)
 		if c.base != nil && c.base.Serves(e.want) {
-			e.want = c.base
+			e.want = c.base // the object changed back while it waited
 		} else {
-			b.steps = append(b.steps, step{c.id, c.base, e.want, e.exact})
+			b.transitions = append(b.transitions, transition{c.id, c.base, e.want, e.exact})
 			*room -= 16
-			if e.want != nil && !e.want.hold {
+			if e.want != nil && !e.want.isHold {
 				e.present, e.exact = true, true
 				*room -= len(e.want.data)
 			}
 		}
 		s.store(c.id, e)
 	}
-	if s.phase == syncing && s.owed == 0 {
-		s.phase, b.synced = live, true
+	if s.phase == phaseSyncing && s.syncLeft == 0 {
+		s.phase, b.synced = phaseLive, true
 	}
 	return b
 }
 
 // appendTo encodes the batch. Only the link's writer calls it.
-func (b batch) appendTo(dst []byte, p *packer) []byte {
-	if len(b.steps) == 0 && !b.synced {
+func (b batch) appendTo(dst []byte, comp *compressor) []byte {
+	if len(b.transitions) == 0 && !b.synced {
 		return dst
 	}
 	s, start := b.stream, len(dst)
 	dst = slices.Grow(dst, 128) // room for a small delta, in one allocation
-	dst = appendRecord(dst, recBegin, make(fields, 0, 16).uint(s.offer.stream))
-	if len(b.steps) == 1 {
+	dst = appendRecord(dst, recBegin, make(fields, 0, 16).uint(s.subscribe.stream))
+	if len(b.transitions) == 1 {
 		// The usual case, and the one in which all nodes need the same bytes.
-		dst = b.steps[0].appendTo(dst, p)
+		dst = b.transitions[0].appendTo(dst, comp)
 	} else {
 		var records []byte
-		for _, step := range b.steps {
-			records = step.appendTo(records, nil)
+		for _, t := range b.transitions {
+			records = t.appendTo(records, nil)
 		}
-		dst = append(dst, p.pack(records)...)
+		dst = append(dst, comp.compress(records)...)
 	}
 
 	position := s.source.Position()
@@ -288,24 +295,24 @@ func (b batch) appendTo(dst []byte, p *packer) []byte {
 	} else {
 		moved := make(Position, 0, 8)
 		for _, m := range position {
-			if !slices.Contains(s.sent, m) {
+			if !slices.Contains(s.sentPosition, m) {
 				moved = append(moved, m)
 			}
 		}
 		dst = appendRecord(dst, recCommit, moved.append(make(fields, 0, 64)))
 	}
-	s.sent = position
+	s.sentPosition = position
 	if s.source.Sent != nil {
-		s.source.Sent(len(b.steps), len(dst)-start)
+		s.source.Sent(len(b.transitions), len(dst)-start)
 	}
 	return dst
 }
 
-func (s step) appendTo(dst []byte, p *packer) []byte {
-	if s.want == nil {
-		return appendRecord(dst, recDelete, fields{}.hash(uint64(s.id)))
+func (t transition) appendTo(dst []byte, comp *compressor) []byte {
+	if t.want == nil {
+		return appendRecord(dst, recDelete, fields{}.hash(uint64(t.id)))
 	}
-	return s.want.appendTo(dst, s.base, s.exact, p)
+	return t.want.appendTo(dst, t.base, t.exact, comp)
 }
 
 // Delivery is the state of one object on one stream.
@@ -321,7 +328,7 @@ func (s *Stream) Delivery(id ID) Delivery {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
 	e := s.entries[id]
-	return Delivery{Present: e.present && s.phase >= syncing, Pending: e.change != nil || s.phase < syncing}
+	return Delivery{Present: e.present && s.phase >= phaseSyncing, Pending: e.change != nil || s.phase < phaseSyncing}
 }
 
 // End stops the stream and gives the node the reason. An error that carries a
@@ -329,6 +336,6 @@ func (s *Stream) Delivery(id ID) Delivery {
 // keeps its copy and tries again.
 func (s *Stream) End(err error) {
 	if s.session.remove(s) {
-		s.session.link.send(endRecord(s.offer.stream, err))
+		s.session.link.send(endRecord(s.subscribe.stream, err))
 	}
 }

@@ -20,8 +20,8 @@ type Update struct {
 	Kind   string
 }
 
-// Sink receives a subscription's news. Calls come one at a time for the whole
-// client, and hold up its link.
+// Sink receives a subscription's updates. Calls come one at a time for the whole
+// client, which reads nothing from its link meanwhile.
 type Sink interface {
 	Update(Update)
 	// Failed gives the proxy's reason for ending the subscription. If the error
@@ -52,8 +52,8 @@ type Subscription struct {
 	mirror   mirror
 	position Position
 	stream   uint64 // on the present connection, or 0
-	refused  bool
-	failures int
+	refused  bool   // the proxy ended it for good, and only Retry starts it again
+	failures int    // transient ones since the last sync
 	retry    *time.Timer
 }
 
@@ -89,8 +89,9 @@ func (s *Subscription) Close() {
 
 func (s *Subscription) open() {
 	c := s.client
-	if c.conn != nil && s.stream == 0 && !s.refused && c.subscriptions[s] {
-		c.conn.link.sendInOrder(c.conn.offer(s))
+	wanted := c.subscriptions[s] && !s.refused
+	if wanted && c.conn != nil && s.stream == 0 {
+		c.conn.link.sendInOrder(c.conn.openStream(s))
 	}
 }
 
@@ -102,29 +103,29 @@ func (s *Subscription) unsubscribe() {
 	s.stream = 0
 }
 
-// offer gives a subscription a stream, and returns the record that opens it.
-func (conn *connection) offer(s *Subscription) []byte {
+// openStream gives a subscription a stream, and returns the record that opens it.
+func (conn *connection) openStream(s *Subscription) []byte {
 	conn.lastStream++
 	s.stream, conn.streams[conn.lastStream] = conn.lastStream, s
-	return subscribe{s.stream, s.query, s.token, s.mirror.digest(), s.position}.record()
+	return subscribeBody{s.stream, s.query, s.token, s.mirror.digest(), s.position}.record()
 }
 
-// incoming is the batch between a Begin and its Commit.
-type incoming struct {
+// incomingBatch is the batch between a Begin and its Commit.
+type incomingBatch struct {
 	open   bool
 	stream uint64
 	items  []Item
 }
 
-func (conn *connection) begin(body *scanner) error {
+func (conn *connection) handleBegin(body *scanner) error {
 	if conn.batch.open {
 		return malformed("a batch begins inside another")
 	}
-	conn.batch = incoming{open: true, stream: body.uint()}
+	conn.batch = incomingBatch{open: true, stream: body.uint()}
 	return body.err("begin")
 }
 
-func (conn *connection) change(t recordType, body *scanner) error {
+func (conn *connection) handleChange(t recordType, body *scanner) error {
 	if !conn.batch.open {
 		return malformed("a change stands outside a batch")
 	}
@@ -136,7 +137,7 @@ func (conn *connection) change(t recordType, body *scanner) error {
 		return nil // closed while the batch was on its way
 	}
 	item, changed, err := s.mirror.decode(t, body)
-	if m := (mismatch{}); errors.As(err, &m) {
+	if m, ok := errors.AsType[deltaMismatch](err); ok {
 		// Resuming with a tag that matches nothing brings the object whole.
 		c.log.Warn("asking for an object again", "resource", s.query.Resource.Resource, "cause", err)
 		if old, ok := s.mirror[m.id]; ok {
@@ -152,9 +153,9 @@ func (conn *connection) change(t recordType, body *scanner) error {
 	return err
 }
 
-func (conn *connection) commit(t recordType, body *scanner) error {
+func (conn *connection) handleCommit(t recordType, body *scanner) error {
 	batch := conn.batch
-	conn.batch = incoming{}
+	conn.batch = incomingBatch{}
 	update := Update{Items: batch.items, Position: scanPosition(body), Synced: t == recSynced}
 	if update.Synced {
 		update.Kind = body.string()
@@ -181,7 +182,7 @@ func (conn *connection) commit(t recordType, body *scanner) error {
 	return nil
 }
 
-func (conn *connection) summary(body *scanner) error {
+func (conn *connection) handleSummary(body *scanner) error {
 	stream, sums := body.uint(), make([]uint64, body.int(maxBuckets))
 	for i := range sums {
 		sums[i] = body.hash()
@@ -197,7 +198,7 @@ func (conn *connection) summary(body *scanner) error {
 	return nil
 }
 
-func (conn *connection) end(body *scanner) error {
+func (conn *connection) handleEnd(body *scanner) error {
 	stream, reason := body.uint(), &apierrors.StatusError{}
 	if json.Unmarshal(body.bytes(), &reason.ErrStatus) != nil {
 		return malformed("an end record has no status")

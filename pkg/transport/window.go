@@ -15,15 +15,16 @@ const (
 // fill the kernel's and the network's buffers, where an urgent frame cannot
 // overtake them. It grows while acknowledgements come back promptly.
 type window struct {
-	size     int
-	inFlight int
-	unmarked int
-	marks    []windowMark // the points at which the peer will acknowledge
-	fastest  time.Duration
-	lastSent time.Time
+	size         int
+	inFlight     int           // bytes sent and not acknowledged
+	sinceLastAck int           // bytes sent since the last of expectedAcks
+	expectedAcks []expectedAck // oldest first
+	minRoundTrip time.Duration
+	lastSent     time.Time
 }
 
-type windowMark struct {
+// expectedAck is a run of bytes after which the peer will send an Ack.
+type expectedAck struct {
 	bytes int
 	sent  time.Time
 }
@@ -31,14 +32,15 @@ type windowMark struct {
 func (w *window) open() bool { return w.inFlight < max(w.size, minWindow) }
 
 func (w *window) sent(n int, now time.Time) {
-	if len(w.marks) == 0 && now.Sub(w.lastSent) > 5*time.Second {
-		w.size, w.fastest = minWindow, 0 // the link may have changed meanwhile
+	if len(w.expectedAcks) == 0 && now.Sub(w.lastSent) > 5*time.Second {
+		w.size, w.minRoundTrip = minWindow, 0 // the link may have changed meanwhile
 	}
 	w.lastSent = now
 	w.inFlight += n
-	if w.unmarked += n; w.unmarked >= ackEvery {
-		w.marks = append(w.marks, windowMark{w.unmarked, now})
-		w.unmarked = 0
+	w.sinceLastAck += n
+	if w.sinceLastAck >= ackEvery {
+		w.expectedAcks = append(w.expectedAcks, expectedAck{w.sinceLastAck, now})
+		w.sinceLastAck = 0
 	}
 }
 
@@ -48,17 +50,17 @@ func (w *window) acknowledged(n int, now time.Time) (valid bool) {
 	}
 	full := !w.open()
 	w.inFlight -= n
-	for n > 0 && len(w.marks) > 0 {
-		mark := w.marks[0]
-		w.marks, n = w.marks[1:], n-mark.bytes
-		delay := now.Sub(mark.sent)
-		if w.fastest == 0 || delay < w.fastest {
-			w.fastest = delay
+	for n > 0 && len(w.expectedAcks) > 0 {
+		ack := w.expectedAcks[0]
+		w.expectedAcks, n = w.expectedAcks[1:], n-ack.bytes
+		delay := now.Sub(ack.sent)
+		if w.minRoundTrip == 0 || delay < w.minRoundTrip {
+			w.minRoundTrip = delay
 		}
-		if delay > w.fastest+queueTarget {
-			w.size = max(w.size-mark.bytes/2, minWindow)
+		if delay > w.minRoundTrip+queueTarget {
+			w.size = max(w.size-ack.bytes/2, minWindow)
 		} else if full {
-			w.size = min(w.size+mark.bytes, maxWindow)
+			w.size = min(w.size+ack.bytes, maxWindow)
 		}
 	}
 	return true

@@ -5,16 +5,17 @@ import (
 	"testing"
 )
 
-func TestLinksThatBlockHoldNoOtherUp(t *testing.T) {
-	var c crew
+func TestBlockedLinksDelayNoOthers(t *testing.T) {
+	var c writerPool
 	var served sync.WaitGroup
 	release := make(chan struct{})
 	defer close(release)
 	for i := range 200 {
-		l := newPair(t).idleLink()
+		l := newManualPair(t).idleLink()
 		served.Add(1)
 		l.pullable, l.pull = true, func() ([]byte, bool) {
-			if served.Done(); i%10 == 0 {
+			served.Done()
+			if i%10 == 0 {
 				<-release
 			}
 			return nil, false

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -115,6 +116,25 @@ func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 	if frame := l.nextFrame(nil); !bytes.Equal(frame, []byte{frameUrgent, byte(recPing), 0}) {
 		t.Errorf("the next frame is %x", frame)
 	}
+}
+
+func TestBlockedLinksDelayNoOthers(t *testing.T) {
+	var served sync.WaitGroup
+	release := make(chan struct{})
+	defer close(release)
+	for i := range 200 {
+		l := newLink(nil, nil, 0)
+		served.Add(1)
+		l.pull = func() ([]byte, bool) {
+			served.Done()
+			if i%10 == 0 {
+				<-release
+			}
+			return nil, false
+		}
+		l.wake()
+	}
+	served.Wait() // or the test times out
 }
 
 // The window must fill a fast link, and keep a slow one's queue short.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -38,7 +39,8 @@ var errRelist = errors.New("the watch ended early")
 // inform keeps the store filled until ctx ends.
 func (s *Store) inform(ctx context.Context) {
 	log := s.cache.opts.Log.With("resource", s.resource.GroupResource().String())
-	retry, reported, missing := minRetry, "", 0
+	initial := wait.Backoff{Duration: minRetry, Cap: maxRetry, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
+	backoff, reported, missing := initial, "", 0
 	for ctx.Err() == nil {
 		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now()}
 		err := a.run(ctx)
@@ -48,31 +50,34 @@ func (s *Store) inform(ctx context.Context) {
 		case !a.listed && apierrors.IsNotFound(err):
 			// Emptying a store deletes its objects on every node, so one 404 from an
 			// API server that is starting must not be enough.
-			if missing++; missing >= missingAfter || s.Len() == 0 {
+			missing++
+			if missing >= missingAfter || s.Len() == 0 {
 				s.progress.uninstalled()
 				s.replace(nil, 0)
 				s.progress.listed(a.began, 0, "", false)
 			}
 		case a.listed && (err == nil || errors.Is(err, errRelist)):
 			log.Debug("listing again", "cause", err)
-			if missing, reported = 0, ""; time.Since(a.began) > maxRetry {
-				retry = minRetry
+			missing, reported = 0, ""
+			if time.Since(a.began) > maxRetry {
+				backoff = initial
 			}
 		case err != nil:
 			s.progress.failed(err)
 			if apierrors.IsForbidden(err) && a.listed {
-				retry = refusedRetry // each try would list everything again
+				// Each try would list everything again. After this one step, Cap applies.
+				backoff.Duration, backoff.Steps = refusedRetry, 1
 			}
-			if missing = 0; err.Error() != reported {
+			missing = 0
+			if err.Error() != reported {
 				reported = err.Error()
 				log.Warn("cannot list and watch; retrying", "error", err)
 			}
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(wait.Jitter(retry, 0.5)):
+		case <-time.After(backoff.Step()):
 		}
-		retry = min(2*retry, maxRetry)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gorilla/websocket"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -130,10 +130,14 @@ func (c *Client) Connected() bool {
 	return c.conn != nil
 }
 
-// backoff returns the wait after the given number of failures in a row.
-func backoff(failures int, limit time.Duration) time.Duration {
-	ceiling := min(firstRetry<<min(failures-1, 8), limit)
-	return ceiling/4 + rand.N(ceiling*3/4)
+// retryDelay returns the wait after the given number of failures in a row: from a
+// quarter to all of a ceiling that starts at firstRetry and doubles up to limit.
+func retryDelay(failures int, limit time.Duration) time.Duration {
+	backoff := wait.Backoff{Duration: firstRetry / 4, Cap: limit / 4, Factor: 2, Jitter: 3, Steps: failures}
+	for backoff.Steps > 1 { // reaching Cap sets Steps to 0
+		backoff.Step()
+	}
+	return backoff.Step()
 }
 
 // Run keeps the link up until ctx ends.
@@ -170,15 +174,15 @@ func (c *Client) Run(ctx context.Context) {
 		if time.Since(outageBegan) > time.Minute {
 			limit = maxLateRetry
 		}
-		wait := backoff((failures-1)/len(c.servers)+1, limit)
+		delay := retryDelay((failures-1)/len(c.servers)+1, limit)
 		if websocket.IsCloseError(err, closeReplaced) {
 			// Another agent has this node's certificate, and each connect evicts the other.
-			wait = maxEarlyRetry/2 + rand.N(maxEarlyRetry/2)
+			delay = wait.Jitter(maxEarlyRetry/2, 1)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(wait - time.Since(began)):
+		case <-time.After(delay - time.Since(began)):
 		}
 	}
 }
@@ -279,12 +283,12 @@ func (conn *connection) keepAlive(ctx context.Context) {
 			return
 		case <-timer.C:
 		}
-		wait := pingAfter - time.Since(conn.link.quietSince())
-		if wait <= 0 {
+		untilPing := pingAfter - time.Since(conn.link.quietSince())
+		if untilPing <= 0 {
 			conn.link.send(record(recPing, nil))
-			wait = pingAfter
+			untilPing = pingAfter
 		}
-		timer.Reset(wait)
+		timer.Reset(untilPing)
 	}
 }
 

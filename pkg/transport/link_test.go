@@ -167,8 +167,19 @@ func TestWindowFollowsTheLink(t *testing.T) {
 
 func TestRetriesStartSoonAndStayBounded(t *testing.T) {
 	for range 100 {
-		if first, late := backoff(1, maxEarlyRetry), backoff(1000, maxEarlyRetry); first >= time.Second || late > 10*time.Second || late < time.Second {
+		if first, late := retryDelay(1, maxEarlyRetry), retryDelay(1000, maxEarlyRetry); first >= time.Second || late > 10*time.Second || late < time.Second {
 			t.Fatalf("the first wait is %v and a late one %v", first, late)
+		}
+	}
+}
+
+func TestRetryCeilingDoublesUpToItsLimit(t *testing.T) {
+	for i, milliseconds := range []time.Duration{800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000} {
+		ceiling := milliseconds * time.Millisecond
+		for range 100 {
+			if delay := retryDelay(i+1, maxLateRetry); delay < ceiling/4 || delay > ceiling {
+				t.Fatalf("after %d failures the wait is %v, want %v to %v", i+1, delay, ceiling/4, ceiling)
+			}
 		}
 	}
 }

@@ -211,7 +211,7 @@ func (conn *connection) handleEnd(body *scanner) error {
 		s.stream, s.refused = 0, !Transient(reason)
 		if !s.refused {
 			s.failures++
-			s.retry = time.AfterFunc(backoff(s.failures, maxEarlyRetry), func() {
+			s.retry = time.AfterFunc(retryDelay(s.failures, maxEarlyRetry), func() {
 				c.mu.Lock()
 				defer c.mu.Unlock()
 				s.open()

@@ -10,11 +10,14 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -135,7 +138,8 @@ func (s *Store) signal() {
 // Run commits what Write queues until ctx ends, and then once more. It returns
 // an error only if that last commit fails.
 func (s *Store) Run(ctx context.Context) error {
-	delay := batchDelay
+	initial := wait.Backoff{Duration: batchDelay, Cap: maxRetryDelay, Factor: 2, Steps: math.MaxInt}
+	backoff := initial
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
@@ -145,13 +149,11 @@ func (s *Store) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			continue
-		case <-time.After(delay):
+		case <-time.After(backoff.Step()):
 		}
 		finished, err := s.flush(false)
-		if err != nil {
-			delay = min(2*delay, maxRetryDelay)
-		} else {
-			delay = batchDelay
+		if err == nil {
+			backoff = initial
 		}
 		if !finished {
 			s.signal()

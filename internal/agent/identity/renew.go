@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -29,11 +30,16 @@ const (
 	repeatAfter = 10 * time.Minute
 )
 
+// newBackoff waits from two thirds to all of a ceiling that doubles from firstRetry to longestWait.
+func newBackoff() wait.Backoff {
+	return wait.Backoff{Duration: firstRetry * 2 / 3, Cap: longestWait * 2 / 3, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
+}
+
 // Run enrols the node when it has no valid certificate, and renews the one it
 // has. Failures are logged and retried; it returns nil when ctx ends. Call it
 // once.
 func (id *Identity) Run(ctx context.Context) error {
-	r := &renewer{id: id, share: 0.7 + 0.2*rand.Float64(), retry: firstRetry}
+	r := &renewer{id: id, share: 0.7 + 0.2*rand.Float64(), backoff: newBackoff()}
 	if err := id.files.settle(); err != nil {
 		id.log.Warn("cannot finish saving the node's key", "error", err)
 	}
@@ -48,9 +54,9 @@ func (id *Identity) Run(ctx context.Context) error {
 
 // renewer is the state of Run.
 type renewer struct {
-	id    *Identity
-	share float64 // of a certificate's life, after which it is renewed
-	retry time.Duration
+	id      *Identity
+	share   float64 // of a certificate's life, after which it is renewed
+	backoff wait.Backoff
 
 	// The request in progress. Every poll sends the same one.
 	keyPEM, requestPEM []byte
@@ -81,20 +87,18 @@ func (r *renewer) step(ctx context.Context) time.Duration {
 	token, _ := readToken(r.id.tokenFile) // Certificate's error says what is wrong with it.
 	if invalid != nil && token == "" {
 		r.say(ctx, slog.LevelError, "the node cannot connect without a valid certificate", "error", invalid)
-		r.retry = firstRetry
+		r.backoff = newBackoff()
 		return tokenPoll
 	}
 	result, err := r.request(ctx, pair, token)
 	if err == nil && result.State == enrolment.Issued {
 		if err = r.accept(ctx, []byte(result.Certificate)); err == nil {
-			r.retry, r.said = firstRetry, ""
+			r.backoff, r.said = newBackoff(), ""
 			return firstRetry
 		}
 	}
 	r.explain(ctx, result, err)
-	delay := wait.Jitter(r.retry*2/3, 0.5)
-	r.retry = min(2*r.retry, longestWait)
-	return delay
+	return r.backoff.Step()
 }
 
 func (r *renewer) renewalTime(leaf *x509.Certificate) time.Time {

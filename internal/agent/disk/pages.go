@@ -36,9 +36,7 @@ const (
 	pageFree
 )
 
-// pageMap checks the file's structure before bbolt follows it. bbolt trusts
-// its pages, and so does its Check: a loop or a wild count exhausts memory,
-// which no recover catches, and a wrong freelist overwrites live data later.
+// pageMap checks the file's structure before bbolt follows it. The package comment says why.
 type pageMap struct {
 	raw      *os.File
 	pageSize int64
@@ -112,8 +110,10 @@ func (m *pageMap) walkPage(id uint64, first []byte, depth int) error {
 
 func (m *pageMap) walkElements(page, first []byte, depth int) error {
 	kind, count := u16(page[8:]), u16(page[10:])
-	if (kind != kindBranch && kind != kindLeaf) || depth > maxDepth || headerSize+count*elementSize > uint64(len(page)) ||
-		(count == 0 && (kind == kindBranch || first != nil)) {
+	knownKind := kind == kindBranch || kind == kindLeaf
+	fits := headerSize+count*elementSize <= uint64(len(page))
+	mayBeEmpty := kind == kindLeaf && first == nil // only as the root of a bucket
+	if !knownKind || !fits || depth > maxDepth || (count == 0 && !mayBeEmpty) {
 		return errors.New("a page has a bad header")
 	}
 	for i := range count {
@@ -158,7 +158,7 @@ func (m *pageMap) walkBucket(value []byte, depth int) error {
 }
 
 // walkFreelist marks the free pages. After walkTree, it also proves that none
-// of them is in use.
+// of them is in use: bbolt would overwrite such a page later.
 func (m *pageMap) walkFreelist() error {
 	id := make([]byte, 8)
 	if _, err := m.raw.ReadAt(id, m.meta*m.pageSize+freelistOffset); err != nil {

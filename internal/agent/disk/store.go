@@ -2,6 +2,12 @@
 //
 // The file is read once, by Open. After that the agent works from memory and
 // the store only follows it, so a slow or full disk never holds the agent up.
+//
+// pages.go parses bbolt's pages because bbolt 1.5's own API is not safe on a damaged
+// file. With it alone, the damage tests kill the process, and no recover helps: a
+// cursor follows a loop of pages until memory runs out, before any checksum is seen,
+// and Tx.Check faults on a goroutine of its own. Erasing through Tx.Page works, but
+// touches every page: 13 ms of CPU against 8 for a file of 35 MB.
 package disk
 
 import (

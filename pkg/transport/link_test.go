@@ -3,9 +3,10 @@ package transport
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -119,14 +120,13 @@ func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 }
 
 func TestBlockedLinksDelayNoOthers(t *testing.T) {
-	var served sync.WaitGroup
+	var served atomic.Int64
 	release := make(chan struct{})
 	defer close(release)
 	for i := range 200 {
 		l := newLink(nil, nil, 0)
-		served.Add(1)
 		l.pull = func() ([]byte, bool) {
-			served.Done()
+			served.Add(1)
 			if i%10 == 0 {
 				<-release
 			}
@@ -134,7 +134,12 @@ func TestBlockedLinksDelayNoOthers(t *testing.T) {
 		}
 		l.wake()
 	}
-	served.Wait() // or the test times out
+	eventually(t, func() error {
+		if n := served.Load(); n < 200 {
+			return fmt.Errorf("%d links still wait", 200-n)
+		}
+		return nil
+	})
 }
 
 // The window must fill a fast link, and keep a slow one's queue short.
@@ -174,8 +179,8 @@ func TestRetriesStartSoonAndStayBounded(t *testing.T) {
 }
 
 func TestRetryCeilingDoublesUpToItsLimit(t *testing.T) {
-	for i, milliseconds := range []time.Duration{800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000} {
-		ceiling := milliseconds * time.Millisecond
+	for i, milliseconds := range []int{800, 1600, 3200, 6400, 12_800, 25_600, 30_000, 30_000} {
+		ceiling := time.Duration(milliseconds) * time.Millisecond
 		for range 100 {
 			if delay := retryDelay(i+1, maxLateRetry); delay < ceiling/4 || delay > ceiling {
 				t.Fatalf("after %d failures the wait is %v, want %v to %v", i+1, delay, ceiling/4, ceiling)

@@ -34,6 +34,9 @@ func TestAgreesWithTheStockClient(t *testing.T) {
 		if len(list.Items) != 1 || refused == nil || failed.Type != watch.Error {
 			t.Fatalf("got %v, %v and %v", list, refused, failed)
 		}
+		// The message ends with the server's latest version, which moves between the two reads.
+		status := failed.Object.(*metav1.Status)
+		status.Message, _, _ = strings.Cut(status.Message, ", current: ")
 		return []any{list.GetKind(), list.Items, refused, first(named), failed}
 	}
 	if diff := cmp.Diff(read(server.Dynamic), read(rig.Must(cluster.NewClient(server.Config))(t))); diff != "" {

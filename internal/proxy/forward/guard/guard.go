@@ -103,7 +103,7 @@ func Parse(r Request) (Write, error) {
 func (w Write) Decide(s State) (Verdict, error) {
 	switch {
 	case w.Verb == "deletecollection":
-		return Verdict{Refusal: w.forbidden("it would also delete objects that filters hide from this node; delete them one by one")}, nil
+		return w.forbid("it would also delete objects that filters hide from this node; delete them one by one"), nil
 	case s.Stored == nil:
 		return Verdict{}, nil
 	case s.Outcome.Object == nil && !s.Outcome.Held:
@@ -115,15 +115,15 @@ func (w Write) Decide(s State) (Verdict, error) {
 	case w.outdated(s):
 		return Verdict{Refusal: apierrors.NewConflict(w.GR(), w.Name,
 			errors.New("the object has been modified; please apply your changes to the latest version and try again"))}, nil
-	case w.decodeErr != nil && Strips(s.Outcome):
-		return Verdict{Refusal: w.decodeErr}, nil
-	case w.decodeErr != nil:
-		// The API server reads more than the proxy, such as a CRD in protobuf.
-		return Verdict{}, nil
+	case w.Verb == "patch":
+		return w.patch(s)
 	case w.Object != nil:
 		return w.put(s)
+	case Strips(s.Outcome):
+		return Verdict{Refusal: w.decodeErr}, nil
 	default:
-		return w.patch(s)
+		// The API server reads more than the proxy, such as a CRD in protobuf.
+		return Verdict{}, nil
 	}
 }
 
@@ -145,8 +145,8 @@ func (w Write) outdated(s State) bool {
 
 func (w Write) put(s State) (Verdict, error) {
 	next, restored := restore(s.Outcome, w.Object)
-	if err := w.check(s, next); err != nil {
-		return Verdict{Refusal: err}, nil
+	if why := w.check(s, next); why != "" {
+		return w.forbid(why), nil
 	}
 	pin := ResourceVersion(w.Object) == "" && w.strict()
 	// A node's labels are sent as they were read here, so that the API server
@@ -168,14 +168,14 @@ func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinn
 	return Verdict{Body: data, MediaType: mediaType, Pinned: pinned}, nil
 }
 
-// check returns why the stored object may not become next, or nil.
-func (w Write) check(s State, next map[string]any) error {
+// check returns why the stored object may not become next, or "".
+func (w Write) check(s State, next map[string]any) string {
 	if w.nodeEditsNode() {
 		for field, read := range map[string]func(string) bool{"label": w.Chain.ReadsNodeLabel, "annotation": w.Chain.ReadsNodeAnnotation} {
 			was, is := cow.Map(s.Stored.Object, "metadata", field+"s"), cow.Map(next, "metadata", field+"s")
 			for _, key := range keysOf(was, is) {
 				if !identical(was[key], is[key]) && read(key) {
-					return w.forbidden(fmt.Sprintf("the %s %s decides what this node sees, so only an administrator may change it", field, key))
+					return fmt.Sprintf("the %s %s decides what this node sees, so only an administrator may change it", field, key)
 				}
 			}
 		}
@@ -186,12 +186,12 @@ func (w Write) check(s State, next map[string]any) error {
 		}
 		for _, path := range differences(nil, step.Before.Object, step.After.Object) {
 			if w.canChange(path) && !equivalent(cow.Get(s.Stored.Object, path...), cow.Get(next, path...)) {
-				return w.forbidden(fmt.Sprintf("the filter %s changes %s in this node's copy, so this write would erase what it hid or store what it added; "+
-					"patch other fields only, or write through the API server", step.Name, strings.Join(path, ".")))
+				return fmt.Sprintf("the filter %s changes %s in this node's copy, so this write would erase what it hid or store what it added; "+
+					"patch other fields only, or write through the API server", step.Name, strings.Join(path, "."))
 			}
 		}
 	}
-	return nil
+	return ""
 }
 
 // canChange reports whether the API server takes a field from this request at all.
@@ -202,8 +202,8 @@ func (r Request) canChange(path []string) bool {
 	return path[0] != "status" || !r.Is("pods")
 }
 
-func (r Request) forbidden(why string) error {
-	return apierrors.NewForbidden(r.GR(), r.Name, errors.New("edgeproxy refuses this write: "+why))
+func (r Request) forbid(why string) Verdict {
+	return Verdict{Refusal: apierrors.NewForbidden(r.GR(), r.Name, errors.New("edgeproxy refuses this write: "+why))}
 }
 
 // HeldError answers a request for a held object. On its 503 the agent serves a read from its own copy.

@@ -80,15 +80,15 @@ func (w Write) patch(s State) (Verdict, error) {
 	case err != nil:
 		return Verdict{}, err
 	case filtered && patch.copies():
-		return Verdict{Refusal: w.forbidden("a copy or a move could bring out what a filter hid")}, nil
+		return w.forbid("a copy or a move could bring out what a filter hid"), nil
 	case s.DryRun == nil:
 		return Verdict{NeedsDryRun: true}, nil
 	case s.DryRun.GetResourceVersion() != s.Stored.GetResourceVersion():
 		return Verdict{}, ErrChanged
 	}
 	next, _ := restore(s.Outcome, s.DryRun.Object)
-	if err := w.check(s, next); err != nil {
-		return Verdict{Refusal: err}, nil
+	if why := w.check(s, next); why != "" {
+		return w.forbid(why), nil
 	}
 
 	for _, path := range differences(nil, s.DryRun.Object, next) {

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -55,7 +56,7 @@ func TestOneReplicaActsAndTheOtherTakesOver(t *testing.T) {
 	n.assigned("p@n1=red")
 	first.await(1, deleted)
 	rig.Eventually(t, func() error {
-		if looks.Load() < 10 { // more than a Lease's duration
+		if looks.Load() < 14 { // more than a Lease's duration
 			return fmt.Errorf("the second replica has looked at the Lease %d times", looks.Load())
 		}
 		return nil
@@ -84,6 +85,33 @@ func TestOneReplicaActsAndTheOtherTakesOver(t *testing.T) {
 	first.await(1, leader)
 	n.delete(core("pods"), "p")
 	n.assigned("q@n1=red")
+}
+
+func TestADeletedLeaseStillRunsOut(t *testing.T) {
+	c := withShortLease(collecting())
+	var cut atomic.Bool
+	first := start(t, c, func(req *http.Request) int {
+		if aboutTheLease(req) && cut.Load() {
+			return http.StatusServiceUnavailable
+		}
+		return 0
+	})
+	first.await(1, leader)
+	var looks atomic.Int64
+	second := start(t, c, func(*http.Request) int { looks.Add(1); return 0 })
+	rig.Eventually(t, func() error {
+		if looks.Load() < 2 {
+			return errors.New("the second replica has not seen the Lease")
+		}
+		return nil
+	})
+
+	cut.Store(true) // or the leader would create the Lease again
+	rig.Check(t, cluster.Client.CoordinationV1().Leases("kube-system").Delete(t.Context(), "edgeproxy", metav1.DeleteOptions{}))
+	second.await(1, leader)
+	if first.metric(leader) != 0 {
+		t.Error("both replicas lead")
+	}
 }
 
 func TestLosingTheLeaseEndsTheSweepAndResetsTheCount(t *testing.T) {

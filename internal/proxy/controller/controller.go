@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller/election"
@@ -67,7 +68,7 @@ func Run(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	candidate.Run(ctx, func(term context.Context) {
+	return candidate.Run(ctx, func(term context.Context) {
 		leader.Set(1)
 		defer leader.Set(0)
 		var running sync.WaitGroup
@@ -76,7 +77,6 @@ func Run(ctx context.Context, o Options) error {
 		}
 		running.Wait()
 	})
-	return nil
 }
 
 func enabled(o Options) (controllers []func(context.Context), _ error) {
@@ -104,23 +104,25 @@ func enabled(o Options) (controllers []func(context.Context), _ error) {
 }
 
 func newCandidate(o Options) (*election.Candidate, error) {
-	client, err := coordinationv1client.NewForConfig(withOwnLimits(o.Cluster))
+	c := o.Config.LeaderElection
+	cluster := withOwnLimits(o.Cluster)
+	cluster.Timeout = min(cluster.Timeout, c.LeaseDuration.Duration/4) // see Candidate.Lock
+	client, err := coordinationv1client.NewForConfig(cluster)
 	if err != nil {
 		return nil, fmt.Errorf("making the client for the Lease: %w", err)
 	}
-	c := o.Config.LeaderElection
 	if c.Namespace == "" {
 		c.Namespace = metav1.NamespaceSystem
 		if own, err := os.ReadFile(podNamespaceFile); err == nil {
 			c.Namespace = strings.TrimSpace(string(own))
 		}
 	}
-	return &election.Candidate{
-		Leases: client.Leases(c.Namespace), Name: c.Name, Duration: c.LeaseDuration.Duration,
+	lock := &resourcelock.LeaseLock{
+		Client: client, LeaseMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name},
 		// Two processes on one host must not take each other's Lease for their own.
-		Identity: o.Replica + "_" + rand.Text(),
-		Log:      o.Log.With("lease", c.Namespace+"/"+c.Name),
-	}, nil
+		LockConfig: resourcelock.ResourceLockConfig{Identity: o.Replica + "_" + rand.Text()},
+	}
+	return &election.Candidate{Lock: lock, Duration: c.LeaseDuration.Duration, Log: o.Log.With("lease", lock.Describe())}, nil
 }
 
 // withOwnLimits keeps a busy controller from delaying the Lease or nodes' requests.

@@ -64,9 +64,14 @@ func FromLoopback(r *http.Request) bool {
 	return err == nil && remote.Addr().IsLoopback()
 }
 
+// New returns a server with the timeouts of an admin port.
+func New(handler http.Handler) *http.Server {
+	return &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+}
+
 // Serve serves handler until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	return Run(ctx, &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}, listener)
+	return Run(ctx, New(handler), listener)
 }
 
 // Run runs any HTTP server until ctx ends, which also ends its requests.

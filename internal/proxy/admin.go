@@ -1,21 +1,21 @@
 package proxy
 
 import (
-	"crypto"
-	"net/http"
+	"context"
+	"net"
 
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/proxy/adminapi"
+	"edgeproxy.io/edgeproxy/internal/proxy/peers"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
-func (p *proxy) adminHandler() http.Handler {
+func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
+	replicas := peers.NewGroup(p.Config.Peers, p.keyPair.Current)
 	explainer := &adminapi.Explainer{Cluster: p.Cluster, Views: p.views, Server: p.server}
 	mux := httpserver.NewMux(p.registry, p.ready)
 	mux.Handle(wire.Prefix, adminapi.NewHandler(adminapi.Options{
-		Replica: p.replica, Peers: p.Config.Peers, Access: p.access,
-		Key:        func() crypto.PrivateKey { return p.keyPair.Current().PrivateKey },
-		Statements: p.ledger.Statements, Explain: explainer.Explain,
+		Replica: p.replica, Peers: replicas, Access: p.access, Statements: p.ledger.Statements, Explain: explainer.Explain,
 	}))
-	return mux
+	return replicas.Serve(ctx, port, mux)
 }

@@ -97,7 +97,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer stop()
 	context.AfterFunc(life, stop)
 
-	group.Go(func() error { return httpserver.Serve(life, adminPort, p.adminHandler()) })
+	group.Go(func() error { return p.serveAdmin(life, adminPort) })
 	group.Go(func() error { return p.events.Run(life) })
 	group.Go(func() error { p.access.Run(life); return nil })
 	group.Go(func() error { p.collectGarbage(life); return nil })

@@ -45,7 +45,7 @@ never shown.`,
 			if err != nil {
 				return err
 			}
-			warnOfSilence(cmd, explanation.Unanswered)
+			warnOfUnanswered(cmd, explanation.Unanswered)
 			if output == "json" {
 				return writeJSON(cmd.OutOrStdout(), explanation)
 			}

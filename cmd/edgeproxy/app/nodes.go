@@ -42,7 +42,7 @@ lately. A replica that does not answer is named on standard error.`,
 			if err != nil {
 				return err
 			}
-			warnOfSilence(cmd, list.Unanswered)
+			warnOfUnanswered(cmd, list.Unanswered)
 			slices.SortFunc(list.Items, order)
 			switch {
 			case output == "json":
@@ -93,8 +93,8 @@ func (f *adminFlags) client(cmd *cobra.Command) (*fleet.Client, error) {
 	return client, err
 }
 
-func warnOfSilence(cmd *cobra.Command, unanswered []adminapi.Silence) {
-	for _, silence := range unanswered {
-		cmd.PrintErrln("warning:", silence)
+func warnOfUnanswered(cmd *cobra.Command, unanswered []adminapi.UnansweredPeer) {
+	for _, peer := range unanswered {
+		cmd.PrintErrln("warning:", peer)
 	}
 }

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// clientTimeout leaves time for a review, a survey and an explanation.
+	// clientTimeout leaves time for a review, the replicas' reports and an explanation.
 	clientTimeout = time.Minute
 )
 
@@ -58,7 +58,7 @@ func (c *Client) Nodes(ctx context.Context) (*adminapi.NodeList, error) {
 	list := &adminapi.NodeList{}
 	err := c.get(ctx, adminapi.NodesPath, nil, list)
 	if err == nil && len(list.Replicas) == 0 {
-		err = c.stranger()
+		err = c.notAdminPort()
 	}
 	return list, err
 }
@@ -68,12 +68,12 @@ func (c *Client) Explain(ctx context.Context, q adminapi.Question) (*adminapi.Ex
 	e := &adminapi.Explanation{}
 	err := c.get(ctx, adminapi.ExplainPath, q.Values(), e)
 	if err == nil && e.Result == "" {
-		err = c.stranger()
+		err = c.notAdminPort()
 	}
 	return e, err
 }
 
-func (c *Client) stranger() error {
+func (c *Client) notAdminPort() error {
 	return fmt.Errorf("%s is not the admin port of edgeproxy serve; check --admin", c.base.Redacted())
 }
 
@@ -88,7 +88,7 @@ func (c *Client) get(ctx context.Context, path string, query url.Values, answer 
 	case err != nil:
 		return fmt.Errorf("asking %s: %w; check that --admin names the admin port of a running edgeproxy serve", c.base.Redacted(), err)
 	case json.Unmarshal(body, answer) != nil:
-		return c.stranger()
+		return c.notAdminPort()
 	}
 	return nil
 }

@@ -25,7 +25,7 @@ const (
 	// confirmTimeout is how long a node may take to catch up and say so.
 	confirmTimeout = 5 * time.Second
 	explainTimeout = 2*clusterTimeout + confirmTimeout
-	settleInterval = 50 * time.Millisecond
+	pollInterval   = 50 * time.Millisecond
 )
 
 // Explainer answers questions from one replica's filters and connections.
@@ -116,7 +116,7 @@ func (x *Explainer) delivery(ctx context.Context, node string, resource schema.G
 
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	coverage, lag := x.settle(ctx, node, resource, source)
+	coverage, lag := x.awaitSent(ctx, node, resource, source)
 	if len(coverage) > 0 && lag == "" && session.Confirm(ctx) != nil {
 		lag = fmt.Sprintf("nothing waits to be sent, but the node did not confirm within %s; its link may be slow or dead", confirmTimeout)
 	}
@@ -147,9 +147,9 @@ func (x *Explainer) delivery(ctx context.Context, node string, resource schema.G
 	return d, nil
 }
 
-// settle waits until source has left for the node. If ctx ends first, lag says
+// awaitSent waits until source has left for the node. If ctx ends first, lag says
 // where it is stuck.
-func (x *Explainer) settle(ctx context.Context, node string, resource schema.GroupResource, source *cache.Object) (coverage []view.Coverage, lag string) {
+func (x *Explainer) awaitSent(ctx context.Context, node string, resource schema.GroupResource, source *cache.Object) (coverage []view.Coverage, lag string) {
 	for {
 		coverage = x.Views.Coverage(node, resource, source.Key())
 		switch {
@@ -163,7 +163,7 @@ func (x *Explainer) settle(ctx context.Context, node string, resource schema.Gro
 		select {
 		case <-ctx.Done():
 			return coverage, lag
-		case <-time.After(settleInterval):
+		case <-time.After(pollInterval):
 		}
 	}
 }

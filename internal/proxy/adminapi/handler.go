@@ -4,12 +4,10 @@ package adminapi
 
 import (
 	"context"
-	"crypto"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -19,18 +17,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/peers"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
-// Options are what the API needs of its replica. All but Peers are required.
+// Options are what the API needs of its replica. All are required.
 type Options struct {
 	// Replica is this replica's name, which others may share.
-	Replica string
-	// Peers are the replicas' admin ports, as HOST:PORT.
-	Peers []string
-	// Key returns the TLS key that all replicas have.
-	Key        func() crypto.PrivateKey
+	Replica    string
+	Peers      *peers.Group
 	Access     Checker
 	Statements func() ([]traffic.Statement, traffic.Totals)
 	// Explain answers for this replica alone.
@@ -42,22 +38,13 @@ type handler struct {
 	http.ServeMux
 	// instance tells this process from all others.
 	instance string
-	client   *http.Client
-	lookup   func(ctx context.Context, host string) ([]string, error)
-	patience time.Duration
 }
 
 // NewHandler serves the paths under Prefix.
-func NewHandler(opts Options) http.Handler { return newHandler(opts) }
-
-func newHandler(opts Options) *handler {
-	h := &handler{
-		Options: opts, instance: strings.ToLower(rand.Text()), lookup: net.DefaultResolver.LookupHost, patience: peerTimeout,
-		// Peers are never behind HTTP_PROXY, and are asked too seldom to keep connections.
-		client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, CheckRedirect: wire.RefuseRedirect},
-	}
+func NewHandler(opts Options) http.Handler {
+	h := &handler{Options: opts, instance: strings.ToLower(rand.Text())}
 	h.Handle("GET "+wire.NodesPath, h.forUsers(func(ctx context.Context, _ url.Values) (any, error) {
-		reports, unanswered := h.survey(ctx, "")
+		reports, unanswered := h.collectReports(ctx, "")
 		list := merge(reports)
 		list.Unanswered = unanswered
 		return list, nil
@@ -101,17 +88,7 @@ func (h *handler) forUsers(e endpoint) http.HandlerFunc {
 
 func (h *handler) forPeers(e endpoint) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		var body []byte
-		key, err := derivePeerKey(h.Key())
-		if err == nil {
-			err = key.checkRequest(r, time.Now())
-		}
-		if err == nil {
-			body, err = e.encode(r)
-		}
-		if err == nil {
-			w.Header().Set(answerHeader, key.signAnswer(r.Header.Get("Authorization"), body))
-		}
+		body, err := h.Peers.Answer(w.Header(), r, e.encode)
 		respond(w, body, err)
 	}
 }
@@ -143,7 +120,7 @@ func (h *handler) explain(ctx context.Context, q wire.Question) (*wire.Explanati
 	if err := q.Check(); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	reports, unanswered := h.survey(ctx, q.Node)
+	reports, unanswered := h.collectReports(ctx, q.Node)
 	nodes, holder := merge(reports).Items, reports[0]
 	if len(nodes) > 0 && nodes[0].Connected {
 		holder = reports[slices.IndexFunc(reports, func(r report) bool { return r.Replica == nodes[0].Replica })]
@@ -153,8 +130,11 @@ func (h *handler) explain(ctx context.Context, q wire.Question) (*wire.Explanati
 	var err error
 	if holder.Instance == h.instance {
 		e, err = h.Explain(ctx, q)
-	} else if err = h.ask(ctx, holder.address, wire.PeerExplainPath, q.Values(), explainTimeout+h.patience, e); err != nil {
-		err = fmt.Errorf("replica %s: %w", holder.Replica, err)
+	} else {
+		err = h.Peers.Get(ctx, holder.address, wire.PeerExplainPath, q.Values(), explainTimeout+peers.Timeout, e)
+		if err != nil {
+			err = fmt.Errorf("replica %s: %w", holder.Replica, err)
+		}
 	}
 	if err != nil {
 		return nil, err

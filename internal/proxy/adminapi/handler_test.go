@@ -2,10 +2,12 @@ package adminapi
 
 import (
 	"context"
-	"crypto"
 	"crypto/ed25519"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"math/big"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -18,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/peers"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
@@ -38,32 +41,45 @@ func (tokens) Check(_ context.Context, caller access.Caller, action access.Actio
 	}
 }
 
-func tlsKey(seed string) crypto.PrivateKey {
-	return ed25519.NewKeyFromSeed([]byte(strings.Repeat(seed, ed25519.SeedSize)))
+// group returns peers that all have one key.
+func group(t *testing.T, addresses ...string) *peers.Group {
+	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	der, err := x509.CreateCertificate(nil, &x509.Certificate{SerialNumber: big.NewInt(1)}, &x509.Certificate{}, key.Public(), key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	leaf, err := x509.ParseCertificate(der)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return peers.NewGroup(addresses, func() *tls.Certificate {
+		return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+	})
 }
 
-func replica(name, seed string, statements ...traffic.Statement) *handler {
-	h := newHandler(Options{
-		Replica: name, Access: tokens{}, Key: func() crypto.PrivateKey { return tlsKey(seed) },
+func replica(t *testing.T, name string, statements ...traffic.Statement) *handler {
+	return NewHandler(Options{
+		Replica: name, Access: tokens{}, Peers: group(t),
 		Statements: func() ([]traffic.Statement, traffic.Totals) { return statements, traffic.Totals{} },
 		Explain: func(context.Context, wire.Question) (*wire.Explanation, error) {
 			return &wire.Explanation{ResourceVersion: name}, nil
 		},
-	})
-	h.patience = time.Minute
-	h.lookup = func(_ context.Context, host string) ([]string, error) {
-		if host == "gone.test" {
-			return nil, errors.New("no such host")
-		}
-		return []string{"127.0.0.1"}, nil
-	}
-	return h
+	}).(*handler)
 }
 
 func listen(t *testing.T, h http.Handler) string {
-	server := httptest.NewServer(h)
-	t.Cleanup(server.Close)
-	return server.Listener.Addr().String()
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	replicas, done := group(t), make(chan error)
+	go func() { done <- replicas.Serve(t.Context(), port, h) }()
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
+	return port.Addr().String()
 }
 
 func call(h http.Handler, remote, host, uri string, headerPairs ...string) *httptest.ResponseRecorder {
@@ -90,12 +106,6 @@ const (
 )
 
 func TestWhoIsAnswered(t *testing.T) {
-	key, err := derivePeerKey(tlsKey("a"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	otherKey, _ := derivePeerKey(tlsKey("b"))
-	now := time.Now()
 	const auth = "Authorization"
 	for _, tt := range []struct {
 		name, remote, host, uri, header, value string
@@ -117,17 +127,26 @@ func TestWhoIsAnswered(t *testing.T) {
 		{"a failed review", elsewhere, "proxy.example", wire.NodesPath, auth, "Bearer unlucky", 503},
 		{"a bad question", here, "localhost", wire.ExplainPath + "?node=n&resource=pods&name=a/b", auth, "", 400},
 
-		{"a peer", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now), 200},
-		{"a peer with another key", elsewhere, "x", wire.PeerNodesPath, auth, otherKey.signRequest(wire.PeerNodesPath, now), 401},
-		{"an old signature", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now.Add(-time.Minute)), 401},
-		{"a signature from the future", elsewhere, "x", wire.PeerNodesPath, auth, key.signRequest(wire.PeerNodesPath, now.Add(time.Hour)), 401},
-		{"a signature for another query", elsewhere, "x", wire.PeerExplainPath + question + "2", auth, key.signRequest(wire.PeerExplainPath+question, now), 401},
-		{"a peer on a user's path", elsewhere, "x", wire.NodesPath, auth, key.signRequest(wire.NodesPath, now), 401},
 		{"a user on a peer's path", here, "localhost", wire.PeerNodesPath, auth, "Bearer lister", 401},
 		{"loopback on a peer's path", here, "localhost", wire.PeerExplainPath + question, auth, "", 401},
 	} {
-		if w := call(replica("r", "a"), tt.remote, tt.host, tt.uri, tt.header, tt.value); w.Code != tt.want {
+		if w := call(replica(t, "r"), tt.remote, tt.host, tt.uri, tt.header, tt.value); w.Code != tt.want {
 			t.Errorf("%s: got %d %s, want %d", tt.name, w.Code, w.Body, tt.want)
+		}
+	}
+}
+
+func TestAPeerIsNoUser(t *testing.T) {
+	h := replica(t, "r")
+	remote := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.RemoteAddr = elsewhere
+		h.ServeHTTP(w, r)
+	})
+	withoutTLS := httptest.NewServer(remote)
+	defer withoutTLS.Close()
+	for _, address := range []string{listen(t, remote), withoutTLS.Listener.Addr().String()} {
+		if err := group(t).Get(t.Context(), address, wire.NodesPath, nil, time.Minute, &wire.NodeList{}); !apierrors.IsUnauthorized(err) {
+			t.Errorf("%s: got %v, want 401", address, err)
 		}
 	}
 }
@@ -139,9 +158,9 @@ func seen(node string, connected bool, since, bytes int64) traffic.Statement {
 }
 
 func TestReplicasAreMergedOnceEach(t *testing.T) {
-	a := replica("a", "k", seen("moved", false, 9, 1), seen("left", false, 5, 1), seen("n", true, 1, 1))
-	b := replica("b", "k", seen("moved", true, 3, 10), seen("left", false, 4, 10), seen("n", true, 2, 10))
-	a.Peers = []string{listen(t, a), listen(t, b), listen(t, b)}
+	a := replica(t, "a", seen("moved", false, 9, 1), seen("left", false, 5, 1), seen("n", true, 1, 1))
+	b := replica(t, "b", seen("moved", true, 3, 10), seen("left", false, 4, 10), seen("n", true, 2, 10))
+	a.Peers = group(t, listen(t, a), listen(t, b), listen(t, b))
 	node := func(name, replica string, connected bool, since int64) wire.Node {
 		return wire.Node{
 			Name: name, Replica: replica, Connected: connected, Since: time.Unix(since, 0),
@@ -157,37 +176,18 @@ func TestReplicasAreMergedOnceEach(t *testing.T) {
 	}
 }
 
-func TestEveryAddressOfANameIsAsked(t *testing.T) {
-	a := replica("a", "k")
-	a.Peers = []string{"replicas.test:1"}
-	a.lookup = func(context.Context, string) ([]string, error) { return []string{"192.0.2.1", "2001:db8::1"}, nil }
-	servers := map[string]string{"192.0.2.1:1": listen(t, replica("b", "k")), "[2001:db8::1]:1": listen(t, replica("c", "k"))}
-	a.client.Transport = &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, servers[address])
-	}}
-	if diff := cmp.Diff([]string{"a", "b", "c"}, decode[wire.NodeList](t, call(a, here, "localhost", wire.NodesPath)).Replicas); diff != "" {
-		t.Error(diff)
-	}
-}
-
-func TestSilentPeersAreNamedAndGetNoToken(t *testing.T) {
-	stranger := listen(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if sent := strings.Join(r.Header["Authorization"], ""); !strings.HasPrefix(sent, peerScheme) || strings.Contains(sent+r.RequestURI, "lister") {
+func TestUnansweredPeersAreNamedAndGetNoToken(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if sent := strings.Join(r.Header["Authorization"], ""); !strings.HasPrefix(sent, "Edgeproxy-Peer ") || strings.Contains(sent+r.RequestURI, "lister") {
 			t.Errorf("a peer was sent %q", sent)
 		}
 		_, _ = w.Write([]byte(`{"instance": "x", "replica": "x", "nodes": [{"name": "invented"}]}`))
 	}))
-	stuck := listen(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
-	for peer, want := range map[string]string{
-		stranger: "did not sign", stuck: "timed out", "gone.test:1": "no such host", listen(t, replica("b", "j")): "the same tls.keyFile",
-	} {
-		a := replica("a", "k", seen("n", true, 1, 1))
-		if a.Peers = []string{peer}; peer == stuck {
-			a.patience = 10 * time.Millisecond
-		}
-		list := decode[wire.NodeList](t, call(a, elsewhere, "x", wire.NodesPath, "Authorization", "Bearer lister"))
-		if len(list.Items) != 1 || len(list.Unanswered) != 1 || list.Unanswered[0].Peer != peer || !strings.Contains(list.Unanswered[0].Error, want) {
-			t.Errorf("want %q, got %+v", want, list)
-		}
+	defer other.Close()
+	a, peer := replica(t, "a", seen("n", true, 1, 1)), other.Listener.Addr().String()
+	a.Peers = group(t, peer)
+	list := decode[wire.NodeList](t, call(a, elsewhere, "x", wire.NodesPath, "Authorization", "Bearer lister"))
+	if len(list.Items) != 1 || len(list.Unanswered) != 1 || list.Unanswered[0].Peer != peer || !strings.Contains(list.Unanswered[0].Error, "did not sign") {
+		t.Errorf("got %+v", list)
 	}
 }

@@ -32,24 +32,24 @@ const (
 type NodeList struct {
 	Items []Node `json:"items"`
 	// Replicas names those that answered.
-	Replicas   []string  `json:"replicas"`
-	Unanswered []Silence `json:"unanswered,omitempty"`
+	Replicas   []string         `json:"replicas"`
+	Unanswered []UnansweredPeer `json:"unanswered,omitempty"`
 }
 
-// Silence is a replica that gave no usable answer.
-type Silence struct {
+// UnansweredPeer is a replica that gave no usable answer.
+type UnansweredPeer struct {
 	// Peer is the entry in the config. Address is empty if it did not resolve.
 	Peer    string `json:"peer"`
 	Address string `json:"address,omitempty"`
 	Error   string `json:"error"`
 }
 
-func (s Silence) String() string {
-	name := s.Peer
-	if s.Address != "" && s.Address != s.Peer {
-		name = fmt.Sprintf("%s (%s)", s.Address, s.Peer)
+func (u UnansweredPeer) String() string {
+	name := u.Peer
+	if u.Address != "" && u.Address != u.Peer {
+		name = fmt.Sprintf("%s (%s)", u.Address, u.Peer)
 	}
-	return fmt.Sprintf("replica %s did not answer: %s", name, s.Error)
+	return fmt.Sprintf("replica %s did not answer: %s", name, u.Error)
 }
 
 // Node is one node's state at its present or last replica, with its counters
@@ -137,10 +137,10 @@ type Explanation struct {
 	Name            string `json:"name"`
 	ResourceVersion string `json:"resourceVersion"`
 
-	Filters    []Step    `json:"filters"`
-	Result     Result    `json:"result"`
-	Delivery   Delivery  `json:"delivery"`
-	Unanswered []Silence `json:"unanswered,omitempty"`
+	Filters    []Step           `json:"filters"`
+	Result     Result           `json:"result"`
+	Delivery   Delivery         `json:"delivery"`
+	Unanswered []UnansweredPeer `json:"unanswered,omitempty"`
 }
 
 // Step is what one filter did.

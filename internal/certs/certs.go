@@ -14,10 +14,8 @@ import (
 	"edgeproxy.io/edgeproxy/internal/textfile"
 )
 
-// KeyPair is a certificate and its key, kept up to date with their files.
-type KeyPair struct {
-	files *watched[*tls.Certificate]
-}
+// KeyPair is a certificate with Leaf set and its key, kept up to date with their files.
+type KeyPair = watched[*tls.Certificate]
 
 // LoadKeyPair reads a PEM certificate chain and its key, which may share a file.
 func LoadKeyPair(certFile, keyFile string, log *slog.Logger) (*KeyPair, error) {
@@ -27,18 +25,11 @@ func LoadKeyPair(certFile, keyFile string, log *slog.Logger) (*KeyPair, error) {
 	if err != nil {
 		return nil, fmt.Errorf("load certificate %s with key %s: %w", certFile, keyFile, err)
 	}
-	return &KeyPair{files: files}, nil
+	return files, nil
 }
-
-// Current returns the last pair that the files held whole, with Leaf set. It
-// looks at the files at most once a second, and returns the same pointer until
-// they change.
-func (k *KeyPair) Current() *tls.Certificate { return k.files.current() }
 
 // Pool is a bundle of CA certificates, kept up to date with its file.
-type Pool struct {
-	file *watched[*x509.CertPool]
-}
+type Pool = watched[*x509.CertPool]
 
 // LoadPool reads a PEM file of one or more CA certificates.
 func LoadPool(file string, log *slog.Logger) (*Pool, error) {
@@ -56,12 +47,8 @@ func LoadPool(file string, log *slog.Logger) (*Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("load CA certificates from %s: %w", file, err)
 	}
-	return &Pool{file: w}, nil
+	return w, nil
 }
-
-// Current returns the last bundle that the file held whole, on the terms of
-// KeyPair.Current.
-func (p *Pool) Current() *x509.CertPool { return p.file.current() }
 
 // ParseKeyPair is tls.X509KeyPair, but refuses a chain that is cut short and
 // always sets Leaf.

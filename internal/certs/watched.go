@@ -34,7 +34,9 @@ func watch[T any](paths []string, log *slog.Logger, parse func([][]byte) (T, err
 	return w, nil
 }
 
-func (w *watched[T]) current() T {
+// Current returns the last value that the files held whole. It looks at the files
+// at most once a second, and returns the same pointer until they change.
+func (w *watched[T]) Current() T {
 	// Handshakes do not queue behind the one that is reading the disk.
 	if w.mu.TryLock() {
 		if time.Since(w.checked) >= checkInterval {

@@ -6,6 +6,7 @@ package cache
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -80,7 +81,7 @@ func (c *Cache) Acquire(resource schema.GroupVersionResource) *Store {
 	defer c.mu.Unlock()
 	s := c.stores[resource]
 	if s == nil {
-		s = newStore(c, resource)
+		s = &Store{cache: c, resource: resource, objects: map[Key]*Object{}, indexes: map[indexKey]*index{}}
 		c.stores[resource] = s
 		if c.client == nil {
 			s.progress.listed(time.Now(), 0, "", true)
@@ -140,11 +141,7 @@ func (c *Cache) Store(resource schema.GroupVersionResource) *Store {
 func (c *Cache) Stores() []*Store {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	stores := make([]*Store, 0, len(c.stores))
-	for _, s := range c.stores {
-		stores = append(stores, s)
-	}
-	return stores
+	return slices.AppendSeq(make([]*Store, 0, len(c.stores)), maps.Values(c.stores))
 }
 
 // Listen calls listener for every later change to any store, until stop is

@@ -72,10 +72,6 @@ type index struct {
 	names   map[string]sets.Set[string] // snapshots, dropped when a bucket's members change
 }
 
-func newIndex(key indexKey) *index {
-	return &index{key: key, buckets: map[string]map[Key]*Object{}, names: map[string]sets.Set[string]{}}
-}
-
 func (ix *index) valueOf(o *Object) string {
 	switch ix.key.field {
 	case byName:

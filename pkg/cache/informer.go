@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -155,11 +154,7 @@ func (a *attempt) watch(ctx context.Context, opts metav1.ListOptions) (watch.Int
 func (a *attempt) Replace(items []any, resourceVersion string) error {
 	objects := make([]*Object, len(items))
 	for i, item := range items {
-		listed, ok := item.(listedObject)
-		if !ok {
-			return fmt.Errorf("unexpected %T in a list", item)
-		}
-		objects[i] = listed.Object
+		objects[i] = item.(listedObject).Object // as list made it
 	}
 	version := parseVersion(resourceVersion)
 	a.store.replace(objects, version)

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -122,10 +123,7 @@ func (s *Store) Err() error { return read(&s.progress, &s.progress.err) }
 func (s *Store) WaitSynced(ctx context.Context) error {
 	p := &s.progress
 	if err := p.until(ctx, nil, func() bool { return p.synced }); err != nil {
-		if last := read(p, &p.err); last != nil {
-			err = last
-		}
-		return fmt.Errorf("%s has not synced: %w", s.resource.GroupResource(), err)
+		return fmt.Errorf("%s has not synced: %w", s.resource.GroupResource(), cmp.Or(s.Err(), err))
 	}
 	return nil
 }
@@ -135,15 +133,13 @@ func (s *Store) WaitSynced(ctx context.Context) error {
 func (s *Store) Probe(ctx context.Context) error {
 	p := &s.progress
 	var failure error
-	if err := p.until(ctx, nil, func() bool {
+	err := p.until(ctx, nil, func() bool {
 		if !p.synced {
 			failure = p.err
 		}
 		return p.synced || failure != nil
-	}); err != nil {
-		return err
-	}
-	return failure
+	})
+	return cmp.Or(err, failure)
 }
 
 // CatchUp waits until the store is at least as new as another store was whose

@@ -28,10 +28,6 @@ type Store struct {
 	indexes map[indexKey]*index
 }
 
-func newStore(c *Cache, resource schema.GroupVersionResource) *Store {
-	return &Store{cache: c, resource: resource, objects: map[Key]*Object{}, indexes: map[indexKey]*index{}}
-}
-
 // Resource returns the resource that the store holds.
 func (s *Store) Resource() schema.GroupVersionResource { return s.resource }
 
@@ -52,22 +48,18 @@ func (s *Store) Get(key Key) *Object {
 // List returns the objects that match q, sorted by namespace and name.
 func (s *Store) List(q Query) []*Object {
 	var found []*Object
-	add := func(o *Object) {
-		if q.Matches(o) {
-			found = append(found, o)
+	search := func(candidates map[Key]*Object) {
+		for _, o := range candidates {
+			if q.Matches(o) {
+				found = append(found, o)
+			}
 		}
 	}
 	if key, value, indexed := q.index(); indexed {
-		s.withIndex(key, func(ix *index) {
-			for _, o := range ix.buckets[value] {
-				add(o)
-			}
-		})
+		s.withIndex(key, func(ix *index) { search(ix.buckets[value]) })
 	} else {
 		s.mu.RLock()
-		for _, o := range s.objects {
-			add(o)
-		}
+		search(s.objects)
 		s.mu.RUnlock()
 	}
 	slices.SortFunc(found, func(a, b *Object) int {
@@ -90,7 +82,7 @@ func (s *Store) withIndex(key indexKey, f func(*index)) {
 	defer s.mu.Unlock()
 	ix := s.indexes[key]
 	if ix == nil {
-		ix = newIndex(key)
+		ix = &index{key: key, buckets: map[string]map[Key]*Object{}, names: map[string]sets.Set[string]{}}
 		for _, o := range s.objects {
 			ix.update(nil, o)
 		}

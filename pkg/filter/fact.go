@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -91,11 +92,7 @@ func (f fact) describe(c *cache.Cache) string {
 		return fmt.Sprintf("%s: %d found", what, len(store.List(q)))
 	}
 
-	what += " "
-	if q.Namespace != "" {
-		what += q.Namespace + "/"
-	}
-	what += q.Name
+	what += " " + toolscache.NewObjectName(q.Namespace, q.Name).String()
 	a := f.evaluate(store.Get(cache.Key{Namespace: q.Namespace, Name: q.Name}))
 	switch {
 	case f.kind == factLabel:

@@ -81,7 +81,7 @@ func TestAssignmentsFollowTheirCauses(t *testing.T) {
 	start(t, syncing(), nil)
 	n.bound("red")
 	n.bound("blue")
-	other.pod("stranger", "n1", "red")
+	other.pod("unbound", "n1", "red")
 	n.pod("pending", "", "red")
 	n.pod("p", "n1", "red")
 	n.assigned("p@n1=red")

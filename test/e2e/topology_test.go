@@ -18,10 +18,10 @@ import (
 func TestStockClientsSeeOnlyTheirGroup(t *testing.T) {
 	s := newSite(t, topologyConfig)
 	group := unique("north")
-	neighbour, stranger := newNode(t, inGroup(group)), newNode(t, inGroup(unique("south")))
+	neighbour, outsider := newNode(t, inGroup(group)), newNode(t, inGroup(unique("south")))
 	e := s.join(inGroup(group))
 	s.grant(e.user(), rig.ReadRule("discovery.k8s.io", "endpointslices")) // kube-proxy's role has no get
-	s.publish(e.Node, stranger, neighbour)
+	s.publish(e.Node, outsider, neighbour)
 	// A proxy that starts now has all of it before its first answer.
 	rig.Check(t, s.proxy.Restart(t.Context()))
 	s.awaitMetric(e.Admin, 2, "edgeproxy_agent_connects_total")
@@ -51,7 +51,7 @@ func TestStockClientsSeeOnlyTheirGroup(t *testing.T) {
 	}
 	watcher := rig.NewProcess(t, rig.Must(e.KubectlProcess("-n", s.namespace, "get", "endpointslices", "-w"))(t))
 	rig.Check(t, watcher.AwaitLog(t.Context(), "10.0.0.1,10.0.0.3"))
-	s.publish(e.Node, stranger, stranger, neighbour)
+	s.publish(e.Node, outsider, outsider, neighbour)
 	expect("10.0.0.1", "10.0.0.4")
 	rig.Check(t, watcher.AwaitLog(t.Context(), "10.0.0.1,10.0.0.4"))
 	s.lacks("the output of kubectl get -w", watcher.Log(), "10.0.0.2")

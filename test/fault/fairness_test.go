@@ -115,7 +115,7 @@ func (tr *trial) warmUp(t *testing.T) {
 	t.Helper()
 	tr.update(t, 100)
 	tr.healthy.await(t.Context(), tr.written)
-	tr.Baseline = rig.Must(footprint(t.Context(), tr.proxy))(t)
+	tr.Baseline = rig.Must(measureUsage(t.Context(), tr.proxy))(t)
 }
 
 // update makes n writes. Each object has one writer, so none overtakes another.
@@ -144,13 +144,13 @@ func (tr *trial) checkpoint(t *testing.T) check.Checkpoint {
 	t.Helper()
 	c := check.Checkpoint{Written: tr.written, Healthy: tr.healthy.await(t.Context(), tr.written), Slow: tr.slow.reached.Load()}
 	if rig.Poll(t.Context(), func() error {
-		c.Footprint = rig.Must(footprint(t.Context(), tr.proxy))(t)
+		c.Usage = rig.Must(measureUsage(t.Context(), tr.proxy))(t)
 		if c.Heap > tr.Baseline.Heap+check.HeapSlack || c.Goroutines > tr.Baseline.Goroutines+check.GoroutineSlack {
-			return fmt.Errorf("the proxy holds %+v", c.Footprint)
+			return fmt.Errorf("the proxy holds %+v", c.Usage)
 		}
 		return nil
 	}) != nil || c.Healthy < c.Written {
-		t.Fatal(check.Fairness(check.Trial{Baseline: tr.Baseline, During: []check.Checkpoint{c}, After: check.Checkpoint{Footprint: tr.Baseline}}))
+		t.Fatal(check.Fairness(check.Trial{Baseline: tr.Baseline, During: []check.Checkpoint{c}, After: check.Checkpoint{Usage: tr.Baseline}}))
 	}
 	return c
 }
@@ -159,13 +159,13 @@ func (tr *trial) finish(t *testing.T) {
 	t.Helper()
 	tr.slow.await(t.Context(), tr.written)
 	tr.After = tr.checkpoint(t)
-	t.Logf("baseline %+v, at the last checkpoint %+v, afterwards %+v", tr.Baseline, tr.During[len(tr.During)-1].Footprint, tr.After.Footprint)
+	t.Logf("baseline %+v, at the last checkpoint %+v, afterwards %+v", tr.Baseline, tr.During[len(tr.During)-1].Usage, tr.After.Usage)
 	for _, violation := range check.Fairness(tr.Trial) {
 		t.Error(violation.Problem)
 	}
 }
 
-func footprint(ctx context.Context, proxy *rig.Proxy) (f check.Footprint, err error) {
+func measureUsage(ctx context.Context, proxy *rig.Proxy) (f check.Usage, err error) {
 	var profile string
 	for range 2 { // a sync.Pool outlives one collection
 		if profile, err = proxy.Get(ctx, "/debug/pprof/heap?gc=1&debug=1"); err != nil {

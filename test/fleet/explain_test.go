@@ -146,5 +146,5 @@ func TestExplain(t *testing.T) {
 	if e := await("svc/billing", adminapi.StateOffline, "last saw it"); e.Result != adminapi.ResultHidden {
 		t.Errorf("got %+v", e)
 	}
-	contains(t, run(t, p.a, "explain --node stranger svc/kubernetes").stdout, "no such Node", "no replica remembers it")
+	contains(t, run(t, p.a, "explain --node unregistered svc/kubernetes").stdout, "no such Node", "no replica remembers it")
 }

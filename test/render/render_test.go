@@ -111,8 +111,8 @@ func TestRenderFromACluster(t *testing.T) {
 	})
 
 	t.Run("diff for an unknown node", func(t *testing.T) {
-		stdout, stderr, err := run(t, cluster.Kubeconfig, "--node", "stranger", "--diff")
-		if err != nil || !strings.Contains(stdout, "Widget default/hidden: hidden by widgets") || !strings.Contains(stderr, "no Node named stranger") {
+		stdout, stderr, err := run(t, cluster.Kubeconfig, "--node", "unregistered", "--diff")
+		if err != nil || !strings.Contains(stdout, "Widget default/hidden: hidden by widgets") || !strings.Contains(stderr, "no Node named unregistered") {
 			t.Errorf("got %v\n%s\n%s", err, stdout, stderr)
 		}
 	})

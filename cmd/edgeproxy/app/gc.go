@@ -3,7 +3,6 @@ package app
 import (
 	"fmt"
 	"io"
-	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -63,7 +62,8 @@ collector would delete it and, if not, what keeps it. This command never deletes
 }
 
 func printFindings(out io.Writer, findings []gc.Finding, minimumAge time.Duration) error {
-	rows := []string{"NAMESPACE\tOBJECT\tAGE\tACTION\tREASON"}
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "NAMESPACE\tOBJECT\tAGE\tACTION\tREASON")
 	for _, f := range findings {
 		action, reason := "keep", ""
 		switch f.Verdict {
@@ -81,11 +81,7 @@ func printFindings(out io.Writer, findings []gc.Finding, minimumAge time.Duratio
 			}
 		}
 		age := duration.HumanDuration(time.Since(f.Created.Time))
-		rows = append(rows, strings.Join([]string{f.Namespace, f.Resource + "/" + f.Name, age, action, reason}, "\t"))
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	if _, err := fmt.Fprintln(table, strings.Join(rows, "\n")); err != nil {
-		return err
+		fmt.Fprintf(table, "%s\t%s/%s\t%s\t%s\t%s\n", f.Namespace, f.Resource, f.Name, age, action, reason)
 	}
 	return table.Flush()
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,7 +95,10 @@ func (f *renderFlags) run(cmd *cobra.Command, env *environment) error {
 	if f.kubeconfig != "" {
 		in, err = f.fetch(ctx, chain, render.DefaultResources(cfg.Steps), warn)
 	} else {
-		stdin := interruptibleReader{ctx, cmd.InOrStdin()}
+		stdin := cmd.InOrStdin()
+		if slices.Contains(f.files, "-") {
+			stdin = interruptible(ctx, stdin)
+		}
 		in.Objects, err = manifest.Read(f.files, manifest.Options{Stdin: stdin, Recursive: f.recursive, Warn: warn})
 	}
 	if err != nil {
@@ -149,25 +153,14 @@ func (f *renderFlags) fetch(ctx context.Context, chain *filter.Chain, resources 
 	return render.Fetch(ctx, cluster, chain, f.node, resources, warn)
 }
 
-// interruptibleReader lets Ctrl-C end a command that waits for standard input.
-// Such a read cannot be cancelled, so it is left to end with the process.
-type interruptibleReader struct {
-	ctx    context.Context
-	source io.Reader
-}
-
-func (r interruptibleReader) Read(p []byte) (int, error) {
-	buffer, done := make([]byte, min(len(p), 64<<10)), make(chan error, 1)
-	var n int
+// interruptible lets Ctrl-C end a command that waits for standard input. It starts
+// to read at once. Such a read cannot be cancelled, so it is left to end with the process.
+func interruptible(ctx context.Context, source io.Reader) io.Reader {
+	reader, writer := io.Pipe()
+	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
 	go func() {
-		var err error
-		n, err = r.source.Read(buffer)
-		done <- err
+		_, err := io.Copy(writer, source)
+		writer.CloseWithError(err)
 	}()
-	select {
-	case err := <-done:
-		return copy(p, buffer[:n]), err
-	case <-r.ctx.Done():
-		return 0, r.ctx.Err()
-	}
+	return reader
 }

@@ -1,5 +1,12 @@
 package disk
 
+import (
+	"maps"
+	"slices"
+
+	bolt "go.etcd.io/bbolt"
+)
+
 type opKind uint8
 
 const (
@@ -38,23 +45,20 @@ type batch struct {
 }
 
 type bucketChanges struct {
-	drop bool // comes before keys
-	keys map[string]change
+	drop bool          // comes before keys
+	keys map[string]Op // the last Put or Delete of each
 }
 
-type change struct {
-	value   []byte
-	deleted bool
-}
-
-func (b *batch) add(op Op) {
-	switch op.kind {
-	case opPut, opDelete:
-		b.bucket(op.bucket).keys[op.key] = change{value: op.value, deleted: op.kind == opDelete}
-	case opDrop:
-		*b.bucket(op.bucket) = bucketChanges{drop: true, keys: map[string]change{}}
-	case opErase:
-		b.erase = true
+func (b *batch) add(ops ...Op) {
+	for _, op := range ops {
+		switch op.kind {
+		case opPut, opDelete:
+			b.bucket(op.bucket).keys[op.key] = op
+		case opDrop:
+			*b.bucket(op.bucket) = bucketChanges{drop: true, keys: map[string]Op{}}
+		case opErase:
+			b.erase = true
+		}
 	}
 }
 
@@ -63,35 +67,20 @@ func (b *batch) bucket(name string) *bucketChanges {
 		b.buckets = map[string]*bucketChanges{}
 	}
 	if b.buckets[name] == nil {
-		b.buckets[name] = &bucketChanges{keys: map[string]change{}}
+		b.buckets[name] = &bucketChanges{keys: map[string]Op{}}
 	}
 	return b.buckets[name]
 }
 
-// extend adds the effect of a batch that was queued after b.
-func (b *batch) extend(later batch) {
-	b.erase = b.erase || later.erase
-	for name, changes := range later.buckets {
-		if changes.drop {
-			b.add(Drop(name))
-		}
-		keys := b.bucket(name).keys
-		for key, c := range changes.keys {
-			keys[key] = c
-		}
-	}
-}
-
 // prune forgets removals of what was never stored. Without it, objects that
 // come and go while the disk is full would grow the batch without end.
-func (b *batch) prune(hasBucket func(bucket string) bool, hasKey func(bucket, key string) bool) {
+func (b *batch) prune(stored func(name []byte) *bolt.Bucket) {
 	for name, changes := range b.buckets {
-		changes.drop = changes.drop && hasBucket(name)
-		for key, c := range changes.keys {
-			if c.deleted && (changes.drop || !hasKey(name, key)) {
-				delete(changes.keys, key)
-			}
-		}
+		bucket := stored(boltName(name))
+		changes.drop = changes.drop && bucket != nil
+		maps.DeleteFunc(changes.keys, func(key string, op Op) bool {
+			return op.kind == opDelete && (changes.drop || bucket == nil || bucket.Get(boltName(key)) == nil)
+		})
 		if !changes.drop && len(changes.keys) == 0 {
 			delete(b.buckets, name)
 		}
@@ -107,19 +96,13 @@ func (b *batch) ops() (ops []Op) {
 		if changes.drop {
 			ops = append(ops, Drop(name))
 		}
-		for key, c := range changes.keys {
-			if c.deleted {
-				ops = append(ops, Delete(name, key))
-			} else {
-				ops = append(ops, Put(name, key, c.value))
-			}
-		}
+		ops = slices.AppendSeq(ops, maps.Values(changes.keys))
 	}
 	return ops
 }
 
 // apply makes contents what they will be once ops are committed.
-func (c Contents) apply(ops []Op) {
+func (c Contents) apply(ops ...Op) {
 	for _, op := range ops {
 		switch op.kind {
 		case opPut:

@@ -85,7 +85,7 @@ func (f *file) create() error {
 // commit writes b in one transaction. It may be repeated after a failure.
 func (f *file) commit(b *batch) (written bool, err error) {
 	if !f.exists {
-		b.prune(func(string) bool { return false }, func(string, string) bool { return false })
+		b.prune(func([]byte) *bolt.Bucket { return nil })
 		if err := f.create(); err != nil {
 			return false, err
 		}
@@ -111,12 +111,7 @@ func apply(tx *bolt.Tx, b *batch) error {
 	if meta == nil {
 		return errDamaged
 	}
-	b.prune(func(name string) bool {
-		return tx.Bucket(boltName(name)) != nil
-	}, func(name, key string) bool {
-		bucket := tx.Bucket(boltName(name))
-		return bucket != nil && bucket.Get(boltName(key)) != nil
-	})
+	b.prune(tx.Bucket)
 	w := writer{tx: tx, total: checksumOf(meta.Get([]byte(totalKey)))}
 	for name, changes := range b.buckets {
 		if err := w.bucket(name, changes); err != nil {
@@ -161,8 +156,8 @@ func (w *writer) bucket(name string, changes *bucketChanges) error {
 	// bbolt inserts into a sorted slice, which is quadratic in any other order.
 	for _, key := range slices.Sorted(maps.Keys(changes.keys)) {
 		var data []byte
-		if c := changes.keys[key]; !c.deleted {
-			data = record{bucket: name, key: key, value: c.value}.encode()
+		if op := changes.keys[key]; op.kind == opPut {
+			data = record{bucket: name, key: key, value: op.value}.encode()
 		}
 		if err := w.set(bucket, boltName(key), data); err != nil {
 			return fmt.Errorf("key %q: %w", key, err)

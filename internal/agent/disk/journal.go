@@ -37,7 +37,7 @@ func newJournal(storePath string) journal {
 	return journal{path: storePath + journalSuffix, bootID: bootID}
 }
 
-func appendChunk(dst, chunk []byte) []byte {
+func appendChunk[T string | []byte](dst []byte, chunk T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(chunk))), chunk...)
 }
 

@@ -96,10 +96,7 @@ func readRecords(tx *bolt.Tx) (contents Contents, total uint64, err error) {
 			if !bytes.Equal(name, boltName(r.bucket)) || !bytes.Equal(key, boltName(r.key)) {
 				return fmt.Errorf("record %.100q in %.100q is misplaced", key, name)
 			}
-			if contents[r.bucket] == nil {
-				contents[r.bucket] = map[string][]byte{}
-			}
-			contents[r.bucket][r.key] = bytes.Clone(r.value)
+			contents.apply(Put(r.bucket, r.key, bytes.Clone(r.value)))
 			total += checksumOf(data)
 			return nil
 		})

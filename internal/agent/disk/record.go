@@ -40,9 +40,8 @@ type record struct {
 
 func (r record) encode() []byte {
 	data := make([]byte, checksumSize, checksumSize+2*binary.MaxVarintLen32+len(r.bucket)+len(r.key)+len(r.value))
-	for _, name := range []string{r.bucket, r.key} {
-		data = append(binary.AppendUvarint(data, uint64(len(name))), name...)
-	}
+	data = appendChunk(data, r.bucket)
+	data = appendChunk(data, r.key)
 	data = append(data, r.value...)
 	binary.BigEndian.PutUint64(data, xxhash.Sum64(data[checksumSize:]))
 	return data
@@ -53,17 +52,12 @@ func parseRecord(data []byte) (record, error) {
 	if len(data) < checksumSize || checksumOf(data) != xxhash.Sum64(data[checksumSize:]) {
 		return record{}, errors.New("wrong checksum")
 	}
-	rest := data[checksumSize:]
-	var names [2]string
-	for i := range names {
-		length, n := binary.Uvarint(rest)
-		if n <= 0 || length > uint64(len(rest)-n) {
-			return record{}, errors.New("a name runs past the end of the record")
-		}
-		rest = rest[n:]
-		names[i], rest = string(rest[:length]), rest[length:]
+	bucket, rest, hasBucket := cutChunk(data[checksumSize:])
+	key, value, hasKey := cutChunk(rest)
+	if !hasBucket || !hasKey {
+		return record{}, errors.New("a name runs past the end of the record")
 	}
-	return record{bucket: names[0], key: names[1], value: rest}, nil
+	return record{bucket: string(bucket), key: string(key), value: value}, nil
 }
 
 // checksumOf returns the checksum that data starts with, or 0 for no record.

@@ -104,10 +104,8 @@ func (s *Store) start() (Contents, error) {
 		s.journal.remove() // it adds to a file that is gone
 	}
 	recovered := s.journal.read()
-	contents.apply(recovered)
-	for _, op := range recovered {
-		s.pending.add(op)
-	}
+	contents.apply(recovered...)
+	s.pending.add(recovered...)
 	s.journal.gap = true // so that the old journal is replaced in one step
 	s.journal.restart(recovered)
 	if _, err := s.flush(true); errors.Is(err, fs.ErrPermission) {
@@ -126,9 +124,7 @@ func (s *Store) Write(ops ...Op) {
 		return
 	}
 	s.mu.Lock()
-	for _, op := range ops {
-		s.pending.add(op)
-	}
+	s.pending.add(ops...)
 	s.journal.add(ops)
 	s.mu.Unlock()
 	s.signal()
@@ -224,16 +220,14 @@ func (s *Store) commit() error {
 	s.mu.Unlock()
 
 	written, err := s.file.commit(&taken)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err != nil {
-		s.mu.Lock()
-		taken.extend(s.pending)
+		taken.add(s.pending.ops()...)
 		s.pending = taken
-		s.mu.Unlock()
 		return err
 	}
-	s.mu.Lock()
 	s.journal.restart(s.pending.ops())
-	s.mu.Unlock()
 	if written {
 		s.commits.Add(1)
 	}

@@ -125,7 +125,7 @@ func TestRandomOpsMatchAMap(t *testing.T) {
 	}
 }
 
-func TestExtendKeepsTheOrder(t *testing.T) {
+func TestJoiningBatchesKeepsTheOrder(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	var whole, joined batch
 	for range 50 {
@@ -136,9 +136,9 @@ func TestExtendKeepsTheOrder(t *testing.T) {
 			whole.add(op)
 			part.add(op)
 		}
-		joined.extend(part)
+		joined.add(part.ops()...)
 	}
-	if !cmp.Equal(whole, joined, cmp.AllowUnexported(batch{}, bucketChanges{}, change{})) {
+	if !cmp.Equal(whole, joined, cmp.AllowUnexported(batch{}, bucketChanges{}, Op{})) {
 		t.Error("batches joined after failed commits differ from one batch of all their ops")
 	}
 }

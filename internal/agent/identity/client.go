@@ -24,12 +24,6 @@ type client struct {
 	first int // the server that last answered; only Run uses it
 }
 
-// credential is a certificate, or else a token.
-type credential struct {
-	pair  *tls.Certificate
-	token string
-}
-
 func newClient(o Options) (*client, error) {
 	c := &client{roots: o.Roots, proxy: o.Proxy}
 	for _, server := range o.Servers {
@@ -42,12 +36,12 @@ func newClient(o Options) (*client, error) {
 	return c, nil
 }
 
-// ask returns the first answer that a server gives.
-func (c *client) ask(ctx context.Context, as credential, requestPEM []byte) (enrolment.Answer, error) {
+// ask returns the first answer that a server gives. It presents pair or, if that is nil, token.
+func (c *client) ask(ctx context.Context, pair *tls.Certificate, token string, requestPEM []byte) (enrolment.Answer, error) {
 	var failures []error
 	for i := range c.urls {
 		n := (c.first + i) % len(c.urls)
-		result, err := c.post(ctx, c.urls[n], as, requestPEM)
+		result, err := c.post(ctx, c.urls[n], pair, token, requestPEM)
 		if err == nil {
 			c.first = n
 			return result, nil
@@ -57,7 +51,7 @@ func (c *client) ask(ctx context.Context, as credential, requestPEM []byte) (enr
 	return enrolment.Answer{}, errors.Join(failures...)
 }
 
-func (c *client) post(ctx context.Context, target string, as credential, requestPEM []byte) (enrolment.Answer, error) {
+func (c *client) post(ctx context.Context, target string, pair *tls.Certificate, token string, requestPEM []byte) (enrolment.Answer, error) {
 	// The margin is for the handshake on a slow link.
 	ctx, cancel := context.WithTimeout(ctx, enrolment.RequestTimeout+10*time.Second)
 	defer cancel()
@@ -67,10 +61,10 @@ func (c *client) post(ctx context.Context, target string, as credential, request
 	}
 	request.Header.Set("Content-Type", "application/x-pem-file")
 	config := &tls.Config{RootCAs: c.roots(), MinVersion: tls.VersionTLS13}
-	if as.pair != nil {
-		config.Certificates = []tls.Certificate{*as.pair}
+	if pair != nil {
+		config.Certificates = []tls.Certificate{*pair}
 	} else {
-		request.Header.Set("Authorization", "Bearer "+as.token)
+		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A bare transport follows no redirect, so the token goes nowhere else.
 	transport := &http.Transport{Proxy: c.proxy, TLSClientConfig: config, TLSHandshakeTimeout: enrolment.RequestTimeout, DisableKeepAlives: true}

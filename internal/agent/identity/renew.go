@@ -119,11 +119,11 @@ func (r *renewer) request(ctx context.Context, pair *tls.Certificate, token stri
 		return enrolment.Answer{}, fmt.Errorf("make a certificate request: %w", err)
 	}
 	if pair != nil {
-		if result, err = r.id.client.ask(ctx, credential{pair: pair}, r.requestPEM); err == nil || token == "" {
+		if result, err = r.id.client.ask(ctx, pair, "", r.requestPEM); err == nil || token == "" {
 			return result, err
 		}
 	}
-	result, tokenErr := r.id.client.ask(ctx, credential{token: token}, r.requestPEM)
+	result, tokenErr := r.id.client.ask(ctx, nil, token, r.requestPEM)
 	if tokenErr != nil {
 		return enrolment.Answer{}, errors.Join(err, tokenErr)
 	}

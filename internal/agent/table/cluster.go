@@ -2,13 +2,14 @@ package table
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 )
 
 func nodes() Printer {
@@ -49,16 +50,15 @@ func nodeStatus(n *corev1.Node) string {
 }
 
 func nodeRoles(n *corev1.Node) string {
-	var roles []string
+	roles := sets.New[string]()
 	for key, value := range n.Labels {
 		if role, ok := strings.CutPrefix(key, "node-role.kubernetes.io/"); ok && role != "" {
-			roles = append(roles, role)
+			roles.Insert(role)
 		} else if key == "kubernetes.io/role" && value != "" {
-			roles = append(roles, value)
+			roles.Insert(value)
 		}
 	}
-	slices.Sort(roles)
-	return cmp.Or(strings.Join(slices.Compact(roles), ","), none)
+	return cmp.Or(strings.Join(sets.List(roles), ","), none)
 }
 
 func nodeAddress(n *corev1.Node, kind corev1.NodeAddressType) string {
@@ -96,7 +96,7 @@ func serviceAccounts() Printer {
 
 func leases() Printer {
 	return typed(func(l *coordinationv1.Lease, now time.Time) []any {
-		return []any{l.Name, valueOr(l.Spec.HolderIdentity, ""), since(l.CreationTimestamp, now)}
+		return []any{l.Name, ptr.Deref(l.Spec.HolderIdentity, ""), since(l.CreationTimestamp, now)}
 	}, nameColumn(), text("Holder", "Who holds the lease."), ageColumn())
 }
 

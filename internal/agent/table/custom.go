@@ -2,17 +2,15 @@ package table
 
 import (
 	"cmp"
-	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/util/jsonpath"
+
+	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 // Column is one of a CustomResourceDefinition's additionalPrinterColumns.
@@ -25,13 +23,6 @@ type Column struct {
 	JSONPath    string `json:"jsonPath"`
 }
 
-type customPrinter struct {
-	columns []definition
-
-	mu    sync.Mutex           // A JSONPath keeps state while it runs.
-	paths []*jsonpath.JSONPath // of columns[1:]; nil where the path does not parse
-}
-
 // Custom returns the printer of a custom resource: its name and then cols, or
 // its name and age if there are none. A column whose path is invalid, finds
 // nothing or finds another type has empty cells.
@@ -39,41 +30,31 @@ func Custom(cols []Column) Printer {
 	if len(cols) == 0 {
 		cols = []Column{{Name: "Age", Type: "date", Description: ageColumn().Description, JSONPath: ".metadata.creationTimestamp"}}
 	}
-	p := &customPrinter{columns: []definition{nameColumn()}}
+	columns := []definition{nameColumn()}
+	paths := map[int]*jsonpath.JSONPath{} // by column, if its path parses
 	for _, c := range cols {
-		p.columns = append(p.columns, definition{
+		path := jsonpath.New(c.Name).AllowMissingKeys(true)
+		if path.Parse("{"+c.JSONPath+"}") == nil {
+			paths[len(columns)] = path
+		}
+		columns = append(columns, definition{
 			Name: c.Name, Type: c.Type, Format: c.Format, Priority: c.Priority,
 			Description: cmp.Or(c.Description, "The value at "+c.JSONPath+"."),
 		})
-		path := jsonpath.New(c.Name).AllowMissingKeys(true)
-		if path.Parse("{"+c.JSONPath+"}") != nil {
-			path = nil
-		}
-		p.paths = append(p.paths, path)
 	}
-	return p
-}
-
-func (p *customPrinter) Columns() []metav1.TableColumnDefinition { return slices.Clone(p.columns) }
-
-func (p *customPrinter) Cells(objectJSON []byte, now time.Time) ([]any, error) {
-	var object unstructured.Unstructured
-	if err := json.Unmarshal(objectJSON, &object.Object); err != nil {
-		return nil, fmt.Errorf("read a custom resource for its table row: %w", err)
-	}
-	cells := make([]any, len(p.columns))
-	cells[0] = object.GetName()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for i, path := range p.paths {
-		if path == nil {
-			continue
+	var mu sync.Mutex // A JSONPath keeps state while it runs.
+	return typed(func(object *map[string]any, now time.Time) []any {
+		cells := make([]any, len(columns))
+		cells[0] = cow.String(*object, "metadata", "name")
+		mu.Lock()
+		defer mu.Unlock()
+		for i, path := range paths {
+			if found, err := path.FindResults(*object); err == nil && len(found) > 0 && len(found[0]) > 0 {
+				cells[i] = customCell(path, columns[i].Type, found[0][0].Interface(), now)
+			}
 		}
-		if found, err := path.FindResults(object.Object); err == nil && len(found) > 0 && len(found[0]) > 0 {
-			cells[i+1] = customCell(path, p.columns[i+1].Type, found[0][0].Interface(), now)
-		}
-	}
-	return cells, nil
+		return cells
+	}, columns...)
 }
 
 func customCell(path *jsonpath.JSONPath, columnType string, value any, now time.Time) any {

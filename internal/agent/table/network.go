@@ -13,6 +13,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 )
 
 func services() Printer {
@@ -48,9 +50,8 @@ func externalAddresses(s *corev1.Service) string {
 		return s.Spec.ExternalName
 	case corev1.ServiceTypeLoadBalancer:
 		balancers := each(s.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) string { return cmp.Or(i.IP, i.Hostname) })
-		balancers = slices.DeleteFunc(balancers, func(address string) bool { return address == "" })
-		slices.Sort(balancers)
-		return cmp.Or(strings.Join(slices.Concat(slices.Compact(balancers), s.Spec.ExternalIPs), ","), "<pending>")
+		balancers = sets.List(sets.New(balancers...).Delete(""))
+		return cmp.Or(strings.Join(slices.Concat(balancers, s.Spec.ExternalIPs), ","), "<pending>")
 	}
 	return unknown
 }
@@ -83,7 +84,7 @@ func endpointSlices() Printer {
 			if p.Port != nil {
 				return strconv.Itoa(int(*p.Port))
 			}
-			return valueOr(p.Name, "*")
+			return ptr.Deref(p.Name, "*")
 		})
 		var addresses []string
 		for _, e := range s.Endpoints {

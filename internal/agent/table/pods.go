@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 func pods() Printer {
@@ -48,7 +49,7 @@ func summarise(p *corev1.Pod) podSummary {
 	}
 	sidecars := map[string]bool{}
 	for _, c := range p.Spec.InitContainers {
-		if valueOr(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
+		if ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways {
 			sidecars[c.Name] = true
 			s.total++
 		}
@@ -76,7 +77,7 @@ func (s *podSummary) addInitContainers(p *corev1.Pod, sidecars map[string]bool) 
 		if c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 {
 			continue
 		}
-		if sidecars[c.Name] && valueOr(c.Started, false) {
+		if sidecars[c.Name] && ptr.Deref(c.Started, false) {
 			if c.Ready {
 				s.ready++
 			}
@@ -118,7 +119,7 @@ func (s *podSummary) addContainers(p *corev1.Pod) {
 func notRunning(state corev1.ContainerState) string {
 	switch end := state.Terminated; {
 	case end == nil:
-		return valueOr(state.Waiting, corev1.ContainerStateWaiting{}).Reason
+		return ptr.Deref(state.Waiting, corev1.ContainerStateWaiting{}).Reason
 	case end.Reason != "":
 		return end.Reason
 	case end.Signal != 0:

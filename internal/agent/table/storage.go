@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 func csiDrivers() Printer {
@@ -19,8 +20,8 @@ func csiDrivers() Printer {
 		}
 		modes := joined(d.Spec.VolumeLifecycleModes, func(m storagev1.VolumeLifecycleMode) string { return string(m) })
 		return []any{
-			d.Name, valueOr(d.Spec.AttachRequired, true), valueOr(d.Spec.PodInfoOnMount, false), valueOr(d.Spec.StorageCapacity, false),
-			audiences, valueOr(d.Spec.RequiresRepublish, false), cmp.Or(modes, none), since(d.CreationTimestamp, now),
+			d.Name, ptr.Deref(d.Spec.AttachRequired, true), ptr.Deref(d.Spec.PodInfoOnMount, false), ptr.Deref(d.Spec.StorageCapacity, false),
+			audiences, ptr.Deref(d.Spec.RequiresRepublish, false), cmp.Or(modes, none), since(d.CreationTimestamp, now),
 		}
 	}, nameColumn(),
 		boolean("AttachRequired", "Whether volumes are attached before they are mounted."),
@@ -47,8 +48,8 @@ func volumes() Printer {
 		return []any{
 			v.Name, v.Spec.Capacity.Storage().String(), accessModes(v.Spec.AccessModes), string(v.Spec.PersistentVolumeReclaimPolicy),
 			unlessDeleted(v.ObjectMeta, string(v.Status.Phase)), claim, storageClass(v.ObjectMeta, v.Spec.StorageClassName),
-			valueOr(v.Spec.VolumeAttributesClassName, unset), v.Status.Reason, since(v.CreationTimestamp, now),
-			string(valueOr(v.Spec.VolumeMode, unset)),
+			ptr.Deref(v.Spec.VolumeAttributesClassName, unset), v.Status.Reason, since(v.CreationTimestamp, now),
+			string(ptr.Deref(v.Spec.VolumeMode, unset)),
 		}
 	}, nameColumn(),
 		text("Capacity", "The volume's size."),
@@ -71,8 +72,8 @@ func claims() Printer {
 		}
 		return []any{
 			c.Name, unlessDeleted(c.ObjectMeta, string(c.Status.Phase)), c.Spec.VolumeName, capacity, modes,
-			storageClass(c.ObjectMeta, valueOr(c.Spec.StorageClassName, "")), valueOr(c.Spec.VolumeAttributesClassName, unset),
-			since(c.CreationTimestamp, now), string(valueOr(c.Spec.VolumeMode, unset)),
+			storageClass(c.ObjectMeta, ptr.Deref(c.Spec.StorageClassName, "")), ptr.Deref(c.Spec.VolumeAttributesClassName, unset),
+			since(c.CreationTimestamp, now), string(ptr.Deref(c.Spec.VolumeMode, unset)),
 		}
 	}, nameColumn(),
 		text("Status", "The claim's phase."),

@@ -3,7 +3,6 @@
 package table
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/json"
 )
 
 // Printer makes the rows of one resource. It is safe for concurrent use.
@@ -141,13 +141,6 @@ func firstFew(items []string) string {
 		return strings.Join(items, ",")
 	}
 	return fmt.Sprintf("%s + %d more...", strings.Join(items[:shown], ","), len(items)-shown)
-}
-
-func valueOr[T any](value *T, fallback T) T {
-	if value == nil {
-		return fallback
-	}
-	return *value
 }
 
 func ratio[T int | int32](part, whole T) string { return fmt.Sprintf("%d/%d", part, whole) }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/utils/ptr"
 )
 
 // workloadColumns puts the columns that all workloads share around their own.
@@ -36,7 +37,7 @@ func workloadRow(meta metav1.ObjectMeta, pod corev1.PodTemplateSpec, selector *m
 func deployments() Printer {
 	return typed(func(d *appsv1.Deployment, now time.Time) []any {
 		return workloadRow(d.ObjectMeta, d.Spec.Template, d.Spec.Selector, now,
-			ratio(d.Status.ReadyReplicas, valueOr(d.Spec.Replicas, 1)), int64(d.Status.UpdatedReplicas), int64(d.Status.AvailableReplicas))
+			ratio(d.Status.ReadyReplicas, ptr.Deref(d.Spec.Replicas, 1)), int64(d.Status.UpdatedReplicas), int64(d.Status.AvailableReplicas))
 	}, workloadColumns(
 		text("Ready", "Ready pods, out of those wanted."),
 		text("Up-to-date", "Pods of the latest template."),
@@ -46,7 +47,7 @@ func deployments() Printer {
 func replicaSets() Printer {
 	return typed(func(s *appsv1.ReplicaSet, now time.Time) []any {
 		return workloadRow(s.ObjectMeta, s.Spec.Template, s.Spec.Selector, now,
-			int64(valueOr(s.Spec.Replicas, 1)), int64(s.Status.Replicas), int64(s.Status.ReadyReplicas))
+			int64(ptr.Deref(s.Spec.Replicas, 1)), int64(s.Status.Replicas), int64(s.Status.ReadyReplicas))
 	}, workloadColumns(
 		integer("Desired", "Pods wanted."),
 		integer("Current", "Pods that exist."),
@@ -72,19 +73,19 @@ func statefulSets() Printer {
 	columns := workloadColumns(text("Ready", "Ready pods, out of those wanted."))
 	columns = columns[:len(columns)-1]
 	return typed(func(s *appsv1.StatefulSet, now time.Time) []any {
-		return workloadRow(s.ObjectMeta, s.Spec.Template, nil, now, ratio(s.Status.ReadyReplicas, valueOr(s.Spec.Replicas, 1)))[:len(columns)]
+		return workloadRow(s.ObjectMeta, s.Spec.Template, nil, now, ratio(s.Status.ReadyReplicas, ptr.Deref(s.Spec.Replicas, 1)))[:len(columns)]
 	}, columns...)
 }
 
 func jobs() Printer {
 	return typed(func(j *batchv1.Job, now time.Time) []any {
-		completions := ratio(j.Status.Succeeded, valueOr(j.Spec.Completions, 1))
-		if parallel := valueOr(j.Spec.Parallelism, 0); j.Spec.Completions == nil && parallel > 1 {
+		completions := ratio(j.Status.Succeeded, ptr.Deref(j.Spec.Completions, 1))
+		if parallel := ptr.Deref(j.Spec.Parallelism, 0); j.Spec.Completions == nil && parallel > 1 {
 			completions += fmt.Sprintf(" of %d", parallel)
 		}
 		took := ""
 		if start := j.Status.StartTime; start != nil {
-			took = duration.HumanDuration(valueOr(j.Status.CompletionTime, metav1.NewTime(now)).Sub(start.Time))
+			took = duration.HumanDuration(ptr.Deref(j.Status.CompletionTime, metav1.NewTime(now)).Sub(start.Time))
 		}
 		return workloadRow(j.ObjectMeta, j.Spec.Template, j.Spec.Selector, now, jobStatus(j), completions, took)
 	}, workloadColumns(
@@ -120,7 +121,7 @@ func cronJobs() Printer {
 		}
 		job := c.Spec.JobTemplate.Spec
 		return workloadRow(c.ObjectMeta, job.Template, job.Selector, now,
-			c.Spec.Schedule, valueOr(c.Spec.TimeZone, none), suspended, int64(len(c.Status.Active)), last)
+			c.Spec.Schedule, ptr.Deref(c.Spec.TimeZone, none), suspended, int64(len(c.Status.Active)), last)
 	}, workloadColumns(
 		text("Schedule", "When it runs."),
 		text("Timezone", "The schedule's time zone."),

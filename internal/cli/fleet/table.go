@@ -105,21 +105,17 @@ func Order(key string, now time.Time) (func(a, b adminapi.Node) int, error) {
 // WriteTable prints nodes as kubectl would. No cell is empty or has a space.
 func WriteTable(w io.Writer, nodes []adminapi.Node, wide bool, now time.Time) error {
 	shown := slices.DeleteFunc(columns(now), func(c column) bool { return c.wide && !wide })
-	var text strings.Builder
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	row := func(cell func(column) string) {
 		cells := make([]string, len(shown))
 		for i, c := range shown {
 			cells[i] = cell(c)
 		}
-		text.WriteString(strings.Join(cells, "\t") + "\n")
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	row(func(c column) string { return strings.ToUpper(c.name) })
 	for _, n := range nodes {
 		row(func(c column) string { return c.text(n) })
-	}
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	if _, err := io.WriteString(table, text.String()); err != nil {
-		return err
 	}
 	return table.Flush()
 }

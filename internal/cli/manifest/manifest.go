@@ -19,6 +19,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/internal/textfile"
@@ -36,10 +37,7 @@ type Object struct {
 
 // String names the object, as in "Service default/web".
 func (o Object) String() string {
-	if o.GetNamespace() == "" {
-		return o.GetKind() + " " + o.GetName()
-	}
-	return o.GetKind() + " " + o.GetNamespace() + "/" + o.GetName()
+	return o.GetKind() + " " + toolscache.MetaObjectToName(o).String()
 }
 
 // Options say how to read.

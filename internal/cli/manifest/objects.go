@@ -74,7 +74,7 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 	kind := obj.GetKind()
 	gv, gvErr := schema.ParseGroupVersion(obj.GetAPIVersion())
 	builtin := slices.IndexFunc(r.builtins, func(b resourcename.Builtin) bool { return strings.EqualFold(b.Kind, kind) })
-	_, known := r.builtin(gv.WithKind(kind).GroupKind())
+	known := slices.ContainsFunc(r.builtins, func(b resourcename.Builtin) bool { return b.Group == gv.Group && b.Kind == kind })
 	switch {
 	case obj.Object["metadata"] == nil && builtin < 0:
 		return errNotAnObject

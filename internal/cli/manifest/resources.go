@@ -7,7 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -19,14 +18,11 @@ type mapping struct {
 
 // resolve gives each object its resource, and the namespace that it would have in a cluster.
 func (r *reader) resolve() {
-	defined := r.definitions()
+	known := r.mappings()
 	for i := range r.objects {
 		o := &r.objects[i]
 		gvk := o.GroupVersionKind()
-		m, ok := r.builtin(gvk.GroupKind())
-		if !ok {
-			m, ok = defined[gvk.GroupKind()]
-		}
+		m, ok := known[gvk.GroupKind()]
 		if !ok {
 			m = mapping{plural: guessPlural(gvk.Kind), namespaced: true}
 		}
@@ -39,16 +35,8 @@ func (r *reader) resolve() {
 	}
 }
 
-func (r *reader) builtin(kind schema.GroupKind) (mapping, bool) {
-	i := slices.IndexFunc(r.builtins, func(b resourcename.Builtin) bool { return b.Group == kind.Group && b.Kind == kind.Kind })
-	if i < 0 {
-		return mapping{}, false
-	}
-	return mapping{r.builtins[i].Resource, r.builtins[i].Namespaced}, true
-}
-
-// definitions collects the kinds that the CRDs among the objects define.
-func (r *reader) definitions() map[schema.GroupKind]mapping {
+// mappings collects the kinds that the CRDs among the objects define, and the built-in ones.
+func (r *reader) mappings() map[schema.GroupKind]mapping {
 	defined := map[schema.GroupKind]mapping{}
 	for _, o := range r.objects {
 		if o.GroupVersionKind().GroupKind() != (schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}) {
@@ -59,6 +47,9 @@ func (r *reader) definitions() map[schema.GroupKind]mapping {
 			kind := schema.GroupKind{Group: cow.String(spec, "group"), Kind: cow.String(spec, "names", "kind")}
 			defined[kind] = mapping{plural, cow.String(spec, "scope") != "Cluster"}
 		}
+	}
+	for _, b := range r.builtins {
+		defined[schema.GroupKind{Group: b.Group, Kind: b.Kind}] = mapping{b.Resource, b.Namespaced}
 	}
 	return defined
 }

@@ -23,9 +23,8 @@ func Disruptions(before, after *unstructured.Unstructured) []string {
 	}
 	var found []string
 	for _, list := range []string{"initContainers", "containers", "ephemeralContainers"} {
-		now := containers(after, list)
-		for _, was := range containers(before, list) {
-			if change := was.changeIn(now); change != "" {
+		for _, was := range cow.List(before.Object, "spec", list) {
+			if change := changeOf(cow.String(was, "name"), cow.String(was, "image"), cow.List(after.Object, "spec", list)); change != "" {
 				found = append(found, change)
 			}
 		}
@@ -41,25 +40,17 @@ func Disruptions(before, after *unstructured.Unstructured) []string {
 	return found
 }
 
-type container struct{ name, image string }
-
-func (c container) changeIn(now []container) string {
-	change := fmt.Sprintf("removes or renames container %s, which stops it", c.name)
+// changeOf says what a new list of containers does to the one with a name and an image.
+func changeOf(name, image string, now []any) string {
+	change := fmt.Sprintf("removes or renames container %s, which stops it", name)
 	for _, other := range now {
-		switch {
-		case other.name != c.name:
-		case other.image != c.image:
-			return fmt.Sprintf("changes the image of container %s from %q to %q, which restarts it", c.name, c.image, other.image)
+		switch otherImage := cow.String(other, "image"); {
+		case cow.String(other, "name") != name:
+		case otherImage != image:
+			return fmt.Sprintf("changes the image of container %s from %q to %q, which restarts it", name, image, otherImage)
 		default:
 			change = ""
 		}
 	}
 	return change
-}
-
-func containers(pod *unstructured.Unstructured, list string) (found []container) {
-	for _, item := range cow.List(pod.Object, "spec", list) {
-		found = append(found, container{cow.String(item, "name"), cow.String(item, "image")})
-	}
-	return found
 }

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
+	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
 )
 
 type objects []*unstructured.Unstructured
@@ -68,7 +68,10 @@ const cluster = `
 `
 
 func TestResolve(t *testing.T) {
-	source := objects(filtertest.Objects(t, cluster))
+	var source objects
+	for manifest := range strings.SplitSeq(cluster, "\n---\n") {
+		source = append(source, filtertest.Object(t, manifest))
+	}
 	for _, tt := range []struct {
 		name, namespace, node, labels string
 		cross                         bool

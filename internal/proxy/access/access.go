@@ -76,7 +76,7 @@ type Checker struct {
 	grants map[grantKey]*grant
 }
 
-// New reslots a Checker. recheck is the shortest interval at which Run reviews
+// New returns a Checker. recheck is the shortest interval at which Run reviews
 // a grant in use again.
 func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checker, error) {
 	authentication, authenticationErr := authenticationclient.NewForConfig(cluster)

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/stepdiff"
@@ -150,22 +151,17 @@ func (x *Explainer) delivery(ctx context.Context, node string, resource schema.G
 // awaitSent waits until source has left for the node. If ctx ends first, lag says
 // where it is stuck.
 func (x *Explainer) awaitSent(ctx context.Context, node string, resource schema.GroupResource, source *cache.Object) (coverage []view.Coverage, lag string) {
-	for {
-		coverage = x.Views.Coverage(node, resource, source.Key())
+	_ = wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (done bool, _ error) {
+		coverage, lag = x.Views.Coverage(node, resource, source.Key()), ""
 		switch {
 		case slices.ContainsFunc(coverage, func(c view.Coverage) bool { return c.Cached == nil || c.Cached.Version() < source.Version() }):
 			lag = "the replica's cache does not have the latest version yet"
 		case slices.ContainsFunc(coverage, func(c view.Coverage) bool { return c.Pending }):
 			lag = "a change still waits to be sent to the node"
-		default:
-			return coverage, ""
 		}
-		select {
-		case <-ctx.Done():
-			return coverage, lag
-		case <-time.After(pollInterval):
-		}
-	}
+		return lag == "", nil
+	})
+	return coverage, lag
 }
 
 // subscriptionsOf takes a nil filtered for an object that is hidden or held.

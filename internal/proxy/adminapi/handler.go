@@ -18,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
-	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
@@ -28,7 +27,7 @@ type Options struct {
 	Replica    string
 	Peers      *peers.Group
 	Access     Checker
-	Statements func() ([]traffic.Statement, traffic.Totals)
+	Statements func() ([]wire.Node, wire.Totals)
 	// Explain answers for this replica alone.
 	Explain func(context.Context, wire.Question) (*wire.Explanation, error)
 }

@@ -21,7 +21,6 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
-	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
@@ -57,10 +56,10 @@ func group(t *testing.T, addresses ...string) *peers.Group {
 	})
 }
 
-func replica(t *testing.T, name string, statements ...traffic.Statement) *handler {
+func replica(t *testing.T, name string, statements ...wire.Node) *handler {
 	return NewHandler(Options{
 		Replica: name, Access: tokens{}, Peers: group(t),
-		Statements: func() ([]traffic.Statement, traffic.Totals) { return statements, traffic.Totals{} },
+		Statements: func() ([]wire.Node, wire.Totals) { return statements, wire.Totals{} },
 		Explain: func(context.Context, wire.Question) (*wire.Explanation, error) {
 			return &wire.Explanation{ResourceVersion: name}, nil
 		},
@@ -151,9 +150,9 @@ func TestAPeerIsNoUser(t *testing.T) {
 	}
 }
 
-func seen(node string, connected bool, since, bytes int64) traffic.Statement {
-	return traffic.Statement{
-		Node: node, Connected: connected, Since: time.Unix(since, 0), Totals: traffic.Totals{SentBytes: bytes}, ResourceBytes: map[string]int64{"pods": bytes},
+func seen(node string, connected bool, since, bytes int64) wire.Node {
+	return wire.Node{
+		Name: node, Connected: connected, Since: time.Unix(since, 0).UTC(), Totals: wire.Totals{SentBytes: bytes}, ResourceBytes: map[string]int64{"pods": bytes},
 	}
 }
 
@@ -164,7 +163,7 @@ func TestReplicasAreMergedOnceEach(t *testing.T) {
 	node := func(name, replica string, connected bool, since int64) wire.Node {
 		return wire.Node{
 			Name: name, Replica: replica, Connected: connected, Since: time.Unix(since, 0),
-			Totals: traffic.Totals{SentBytes: 11}, ResourceBytes: map[string]int64{"pods": 11},
+			Totals: wire.Totals{SentBytes: 11}, ResourceBytes: map[string]int64{"pods": 11},
 		}
 	}
 	want := wire.NodeList{Replicas: []string{"a", "b"}, Items: []wire.Node{node("left", "a", false, 5), node("moved", "b", true, 3), node("n", "b", true, 2)}}

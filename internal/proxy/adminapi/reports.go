@@ -24,11 +24,8 @@ func (h *handler) report(only string) report {
 	r := report{Instance: h.instance, Replica: h.Replica}
 	statements, _ := h.Statements()
 	for _, s := range statements {
-		if only == "" || s.Node == only {
-			r.Nodes = append(r.Nodes, wire.Node{
-				Name: s.Node, Connected: s.Connected, Since: s.Since.UTC(), Group: s.Group, Subscriptions: s.Subscriptions, Totals: s.Totals,
-				Backlog: s.Backlog, LagSeconds: s.Lag.Seconds(), RoundTripSeconds: s.RoundTrip.Seconds(), ResourceBytes: s.ResourceBytes,
-			})
+		if only == "" || s.Name == only {
+			r.Nodes = append(r.Nodes, s)
 		}
 	}
 	return r

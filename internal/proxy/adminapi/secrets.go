@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -38,11 +39,9 @@ func blank(secret *unstructured.Unstructured) *unstructured.Unstructured {
 
 // secretSteps describes the run over a Secret, given that over its blank copy.
 func secretSteps(outcome, blanked filter.Outcome) []wire.Step {
-	words := map[string]bool{"": true}
+	words := sets.New("")
 	for _, s := range stepsOf(blanked) {
-		for _, text := range slices.Concat(s.Reads, s.Warnings, []string{s.Error}) {
-			words[text] = true
-		}
+		words.Insert(slices.Concat(s.Reads, s.Warnings, []string{s.Error})...)
 	}
 	keys := map[string]bool{}
 	for _, t := range blanked.Trace {
@@ -68,7 +67,7 @@ func secretSteps(outcome, blanked filter.Outcome) []wire.Step {
 // verdictsOnly describes a run in which a filter may have read any Secret, and
 // copied it anywhere.
 func verdictsOnly(outcome filter.Outcome) []wire.Step {
-	steps := censor(stepsOf(outcome), map[string]bool{"": true})
+	steps := censor(stepsOf(outcome), sets.New(""))
 	for i := range steps {
 		if steps[i].Diff != "" {
 			steps[i].Diff = withheld + "\n"
@@ -78,18 +77,18 @@ func verdictsOnly(outcome filter.Outcome) []wire.Step {
 }
 
 // censor withholds each fact, warning and error that is not among words.
-func censor(steps []wire.Step, words map[string]bool) []wire.Step {
+func censor(steps []wire.Step, words sets.Set[string]) []wire.Step {
 	for i := range steps {
 		s := &steps[i]
 		for _, texts := range [][]string{s.Reads, s.Warnings} {
 			for j, text := range texts {
-				if !words[text] {
+				if !words.Has(text) {
 					texts[j] = withheld
 				}
 			}
 		}
 		s.Reads, s.Warnings = slices.Compact(s.Reads), slices.Compact(s.Warnings)
-		if !words[s.Error] {
+		if !words.Has(s.Error) {
 			s.Error = withheld
 		}
 	}

@@ -88,14 +88,11 @@ func (c *Config) checkAddresses(p *problems) {
 }
 
 func splitAddress(address string) (host string, port uint64, ok bool) {
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil {
-		return "", 0, false
-	}
-	if port, err = strconv.ParseUint(portText, 10, 16); err != nil {
-		return "", 0, false
-	}
-	if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, "/@*: \t") {
+	host, portText, splitErr := net.SplitHostPort(address)
+	port, portErr := strconv.ParseUint(portText, 10, 16)
+	_, ipErr := netip.ParseAddr(host)
+	badHost := ipErr != nil && strings.ContainsAny(host, "/@*: \t")
+	if splitErr != nil || portErr != nil || badHost {
 		return "", 0, false
 	}
 	return host, port, true

@@ -80,8 +80,7 @@ func fieldsOf(t reflect.Type) []field {
 		return nil
 	}
 	var fields []field
-	for i := range t.NumField() {
-		f := t.Field(i)
+	for f := range t.Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 		switch {
 		case f.Tag.Get("json") == "-":

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -25,7 +24,7 @@ func Watch(ctx context.Context, loaded *Config, reload <-chan os.Signal, changed
 	defer ticker.Stop()
 
 	from := loaded.source
-	reported := look{content: from.content}
+	reported := look{content: string(from.content)}
 	previous := reported
 	for {
 		forced := false
@@ -36,14 +35,17 @@ func Watch(ctx context.Context, loaded *Config, reload <-chan os.Signal, changed
 			forced = true
 		case <-ticker.C:
 		}
-		var now look
-		now.content, now.err = textfile.ReadRaw(from.path, maxFileSize)
-		if forced || now.equal(previous) && !now.equal(reported) {
+		content, err := textfile.ReadRaw(from.path, maxFileSize)
+		now := look{content: string(content)}
+		if err != nil {
+			now.failure = err.Error()
+		}
+		if forced || now == previous && now != reported {
 			reported = now
-			if now.err != nil {
-				changed(nil, fmt.Errorf("%s: %w", from.path, now.err))
+			if err != nil {
+				changed(nil, fmt.Errorf("%s: %w", from.path, err))
 			} else {
-				changed(Parse(from.path, now.content, from.registry))
+				changed(Parse(from.path, content, from.registry))
 			}
 		}
 		previous = now
@@ -53,11 +55,4 @@ func Watch(ctx context.Context, loaded *Config, reload <-chan os.Signal, changed
 }
 
 // look is what one reading of the file gave.
-type look struct {
-	content []byte
-	err     error
-}
-
-func (l look) equal(other look) bool {
-	return bytes.Equal(l.content, other.content) && fmt.Sprint(l.err) == fmt.Sprint(other.err)
-}
+type look struct{ content, failure string }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -25,6 +24,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/controller/gc"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller/identitysync"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -50,16 +50,12 @@ type Options struct {
 // returns nil when ctx has ended and the Lease is released. With no controller
 // enabled it only registers the metrics, and never calls the cluster.
 func Run(ctx context.Context, o Options) error {
-	leader := promauto.With(o.Metrics).NewGauge(prometheus.GaugeOpts{
-		Name: "edgeproxy_controller_leader", Help: "1 in the replica that runs the controllers.",
-	})
+	leader := metrics.NewGauge(o.Metrics, "edgeproxy_controller_leader", "1 in the replica that runs the controllers.")
 	controllers, err := enabled(o)
 	if err != nil {
 		return err
 	}
-	promauto.With(o.Metrics).NewGauge(prometheus.GaugeOpts{
-		Name: "edgeproxy_controllers_enabled", Help: "Controllers that this replica's config turns on.",
-	}).Set(float64(len(controllers)))
+	metrics.NewGauge(o.Metrics, "edgeproxy_controllers_enabled", "Controllers that this replica's config turns on.").Set(float64(len(controllers)))
 	if len(controllers) == 0 {
 		<-ctx.Done()
 		return nil

@@ -120,10 +120,8 @@ func describe(csr *signingRequest) enrolment.Answer {
 	for _, c := range csr.Status.Conditions {
 		switch {
 		case c.Status != corev1.ConditionTrue:
-		case c.Type == certificatesv1.CertificateDenied:
-			return enrolment.Answer{Name: csr.Name, State: enrolment.Denied, Message: c.Reason + ": " + c.Message}
-		case c.Type == certificatesv1.CertificateFailed:
-			return enrolment.Answer{Name: csr.Name, State: enrolment.Failed, Message: c.Reason + ": " + c.Message}
+		case c.Type == certificatesv1.CertificateDenied, c.Type == certificatesv1.CertificateFailed:
+			return enrolment.Answer{Name: csr.Name, State: enrolment.State(c.Type), Message: c.Reason + ": " + c.Message}
 		case c.Type == certificatesv1.CertificateApproved:
 			result.State = enrolment.Approved
 		}

@@ -7,6 +7,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -71,10 +72,7 @@ func New(cluster *rest.Config, log *slog.Logger) (*Recorder, error) {
 		return nil, fmt.Errorf("making the client for Events: %w", err)
 	}
 	seen, err := simplelru.NewLRU[subject, map[uint64]bool](maxSubjects, nil)
-	if err != nil {
-		return nil, err
-	}
-	return &Recorder{client: client, log: log, queue: make(chan *corev1.Event, maxQueued), seen: seen}, nil
+	return &Recorder{client: client, log: log, queue: make(chan *corev1.Event, maxQueued), seen: seen}, err
 }
 
 // Warn queues a Warning Event on object, and reports whether this is the first
@@ -108,10 +106,7 @@ func (r *Recorder) Warn(object corev1.ObjectReference, reason, message string) (
 func newEvent(about subject, object corev1.ObjectReference, message string) *corev1.Event {
 	// Every replica derives the same name, so only one of them creates the Event.
 	id := sha256.Sum256(fmt.Appendf(nil, "%q%q", about, message))
-	namespace := object.Namespace
-	if namespace == "" {
-		namespace = metav1.NamespaceDefault
-	}
+	namespace := cmp.Or(object.Namespace, metav1.NamespaceDefault)
 	if len(message) > maxMessage {
 		message = message[:maxMessage-len("...")] + "..."
 	}

@@ -46,10 +46,8 @@ func New(registry prometheus.Registerer) *Metrics {
 		warnings:        counter("edgeproxy_filter_warnings_total", "Distinct warnings that a filter raised about objects.", "filter"),
 		forwarded:       counter("edgeproxy_forwarded_requests_total", "Requests from nodes to the API server, by the response's code.", "verb", "code"),
 		refusals:        counter("edgeproxy_refusals_total", "Connections, subscriptions and requests that the proxy refused.", "reason"),
-		reloads:         counter("edgeproxy_config_reloads_total", "Attempts to load a changed config.", "result"),
-		reloadOK: f.NewGauge(prometheus.GaugeOpts{
-			Name: "edgeproxy_config_last_reload_successful", Help: "Whether the running filters are those of the config file.",
-		}),
+		reloads:         NewCounter(registry, "edgeproxy_config_reloads_total", "Attempts to load a changed config.", "result", "success", "failure"),
+		reloadOK:        NewGauge(registry, "edgeproxy_config_last_reload_successful", "Whether the running filters are those of the config file."),
 		filterDuration: f.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "edgeproxy_filter_duration_seconds", Help: "Time of one run of a filter.", Buckets: prometheus.ExponentialBuckets(4e-6, 4, 9),
 		}, []string{"filter"}),
@@ -58,9 +56,6 @@ func New(registry prometheus.Registerer) *Metrics {
 		}, []string{"verb"}),
 	}
 	m.reloadOK.Set(1)
-	for _, result := range []string{"success", "failure"} {
-		m.reloads.WithLabelValues(result)
-	}
 	for _, reason := range []Refusal{BadCertificate, DeniedNode, NotReady, Forbidden, GuardedWrite, Unsupported, Overdue} {
 		m.refusals.WithLabelValues(string(reason))
 	}
@@ -175,4 +170,18 @@ func (m *Metrics) KeepFilters(steps []filter.Step) {
 // Gauge registers a gauge that is read at each scrape.
 func (m *Metrics) Gauge(name, help string, value func() float64) {
 	m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
+}
+
+// NewGauge registers a gauge without labels.
+func NewGauge(registry prometheus.Registerer, name, help string) prometheus.Gauge {
+	return promauto.With(registry).NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+}
+
+// NewCounter registers a counter with one label, and starts the series of its values at zero.
+func NewCounter(registry prometheus.Registerer, name, help, label string, values ...string) *prometheus.CounterVec {
+	counter := promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	for _, value := range values {
+		counter.WithLabelValues(value)
+	}
+	return counter
 }

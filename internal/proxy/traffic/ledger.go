@@ -15,16 +15,17 @@ import (
 
 // Ledger holds the accounts of the nodes that one replica has seen.
 type Ledger struct {
-	group func(node string) string
+	// Group names a node's group, or returns "".
+	Group func(node string) string
 
 	mu       sync.Mutex
 	accounts map[string]*Account
-	closed   Totals // of the accounts that were forgotten
+	closed   adminapi.Totals // of the accounts that were forgotten
 }
 
 // New returns an empty ledger. group names a node's group.
 func New(group func(node string) string) *Ledger {
-	return &Ledger{group: group, accounts: map[string]*Account{}}
+	return &Ledger{Group: group, accounts: map[string]*Account{}}
 }
 
 // Account is one node's.
@@ -46,22 +47,6 @@ type Account struct {
 	saved      int64
 }
 
-// Totals are the counters of a node or of many.
-type Totals = adminapi.Totals
-
-// Statement is an account at one moment.
-type Statement struct {
-	Node      string
-	Group     string
-	Connected bool
-	// Since is when the node last connected or, if it is not connected, left.
-	Since time.Time
-	Totals
-	// ResourceBytes splits the bytes of subscriptions, without their framing.
-	ResourceBytes map[string]int64
-	transport.SessionStats
-}
-
 // Account returns a node's account, opening it if need be.
 func (l *Ledger) Account(node string) *Account {
 	l.mu.Lock()
@@ -74,9 +59,6 @@ func (l *Ledger) Account(node string) *Account {
 	a.asked = time.Now()
 	return a
 }
-
-// Group names a node's group, or returns "".
-func (l *Ledger) Group(node string) string { return l.group(node) }
 
 // Connected records a new session.
 func (a *Account) Connected(s *transport.Session) {
@@ -132,7 +114,7 @@ func (a *Account) CountUnfiltered(counter *atomic.Int64) (stop func()) {
 	}
 }
 
-func (a *Account) statement(node string) Statement {
+func (a *Account) statement(node string) adminapi.Node {
 	a.mu.Lock()
 	saved, objects, byResource := a.Unfiltered.Load(), int64(0), make(map[string]int64, len(a.byResource))
 	for t := range a.taps {
@@ -144,31 +126,33 @@ func (a *Account) statement(node string) Statement {
 	}
 	// A change is counted before it is sent, and a counter must not fall then.
 	a.saved = max(a.saved, saved)
-	s := Statement{Node: node, Connected: a.session != nil, Since: a.since, ResourceBytes: byResource, Totals: Totals{
+	s := adminapi.Node{Name: node, Connected: a.session != nil, Since: a.since.UTC(), ResourceBytes: byResource, Totals: adminapi.Totals{
 		SentBytes: a.Sent.Load(), ReceivedBytes: a.Received.Load(), SavedBytes: a.saved, SentObjects: objects, Reconnects: max(a.connects-1, 0),
 	}}
 	session := a.session
 	a.mu.Unlock()
 	if session != nil {
-		s.SessionStats = session.Stats()
+		stats := session.Stats()
+		s.Subscriptions, s.Backlog = stats.Subscriptions, stats.Backlog
+		s.LagSeconds, s.RoundTripSeconds = stats.Lag.Seconds(), stats.RoundTrip.Seconds()
 	}
 	return s
 }
 
 // Statements returns every account, by node name, and the totals of all nodes
 // that the replica has ever served.
-func (l *Ledger) Statements() ([]Statement, Totals) {
+func (l *Ledger) Statements() ([]adminapi.Node, adminapi.Totals) {
 	l.mu.Lock()
 	accounts, totals := maps.Clone(l.accounts), l.closed
 	l.mu.Unlock()
-	statements := make([]Statement, 0, len(accounts))
+	statements := make([]adminapi.Node, 0, len(accounts))
 	for node, a := range accounts {
 		s := a.statement(node)
-		s.Group = l.group(node)
+		s.Group = l.Group(node)
 		totals.Add(s.Totals)
 		statements = append(statements, s)
 	}
-	slices.SortFunc(statements, func(a, b Statement) int { return cmp.Compare(a.Node, b.Node) })
+	slices.SortFunc(statements, func(a, b adminapi.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return statements, totals
 }
 

@@ -18,7 +18,7 @@ func TestANodeThatIsComingBackIsNotForgotten(t *testing.T) {
 		connecting.Sent.Add(4)
 
 		statements, totals := l.Statements()
-		if len(statements) != 1 || statements[0].Node != "back" || statements[0].SentBytes != 5 || totals.SentBytes != 7 {
+		if len(statements) != 1 || statements[0].Name != "back" || statements[0].SentBytes != 5 || totals.SentBytes != 7 {
 			t.Errorf("got %+v, and in all %+v", statements, totals)
 		}
 	})

@@ -66,7 +66,7 @@ type Node struct {
 	Backlog          int              `json:"backlog"`
 	LagSeconds       float64          `json:"lagSeconds"`
 	RoundTripSeconds float64          `json:"roundTripSeconds"`
-	ResourceBytes    map[string]int64 `json:"resourceBytes"`
+	ResourceBytes    map[string]int64 `json:"resourceBytes"` // of subscriptions, without their framing
 }
 
 // Totals are the counters of a node or of many.

@@ -57,17 +57,18 @@ func build(o options) (filter.Filter, error) {
 
 	env, err := newEnv()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("setting up CEL: %w", err)
 	}
 	r := &rule{spec: filter.Spec{Resources: resources}, disruptive: o.Disruptive}
 	if o.Match != nil {
-		if r.match, err = compile(env, *o.Match, matchResult(), o.CostLimit); err != nil {
+		if r.match, err = compile(env, *o.Match, types.BoolType, "bool", o.CostLimit); err != nil {
 			return nil, fmt.Errorf("match: %w", err)
 		}
 		declareNodeKeys(&r.spec, r.match.ast)
 	}
 	if o.Patch != nil {
-		if r.patch, err = compile(env, *o.Patch, patchResult(), o.CostLimit); err != nil {
+		operations := types.NewListType(types.NewMapType(types.StringType, types.DynType))
+		if r.patch, err = compile(env, *o.Patch, operations, patchInWords, o.CostLimit); err != nil {
 			return nil, fmt.Errorf("patch: %w", err)
 		}
 		declareNodeKeys(&r.spec, r.patch.ast)

@@ -3,6 +3,7 @@ package cel
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/google/cel-go/cel"
@@ -21,9 +22,9 @@ const (
 func newEnv() (*cel.Env, error) {
 	registry, err := types.NewRegistry()
 	if err != nil {
-		return nil, fmt.Errorf("setting up CEL: %w", err)
+		return nil, err
 	}
-	env, err := cel.NewEnv(
+	return cel.NewEnv(
 		cel.CustomTypeProvider(nodeProvider{registry}),
 		cel.Variable(objectVariable, cel.MapType(cel.StringType, cel.DynType)),
 		cel.Variable(nodeVariable, cel.ObjectType(nodeTypeName)),
@@ -33,41 +34,17 @@ func newEnv() (*cel.Env, error) {
 		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals(), optionalComparisons{}),
 		declareInOrder(),
 	)
-	if err != nil {
-		return nil, fmt.Errorf("setting up CEL: %w", err)
-	}
-	return env, nil
 }
 
-// resultType is what an expression must yield.
-type resultType struct {
-	*types.Type
-	words string
-}
-
-func matchResult() resultType { return resultType{cel.BoolType, "bool"} }
-
-func patchResult() resultType {
-	return resultType{
-		cel.ListType(cel.MapType(cel.StringType, cel.DynType)),
-		"a list of JSON Patch operations, such as [{'op': 'add', 'path': '/data/a', 'value': 'b'}]",
-	}
-}
+// patchInWords describes the type that a patch must have.
+const patchInWords = "a list of JSON Patch operations, such as [{'op': 'add', 'path': '/data/a', 'value': 'b'}]"
 
 // couldBe reports whether a value of the checked type may turn out to be a want.
 func couldBe(checked, want *types.Type) bool {
 	if checked.Kind() == types.DynKind || want.Kind() == types.DynKind {
 		return true
 	}
-	if checked.Kind() != want.Kind() {
-		return false
-	}
-	for i, parameter := range want.Parameters() {
-		if !couldBe(checked.Parameters()[i], parameter) {
-			return false
-		}
-	}
-	return true
+	return checked.Kind() == want.Kind() && slices.EqualFunc(checked.Parameters(), want.Parameters(), couldBe)
 }
 
 type expression struct {
@@ -77,7 +54,8 @@ type expression struct {
 	costLimit uint64
 }
 
-func compile(env *cel.Env, source string, want resultType, costLimit uint64) (*expression, error) {
+// compile checks that an expression can yield the type want, which inWords describes.
+func compile(env *cel.Env, source string, want *types.Type, inWords string, costLimit uint64) (*expression, error) {
 	if strings.TrimSpace(source) == "" {
 		return nil, errors.New("the expression is empty; write one or remove the key")
 	}
@@ -91,8 +69,8 @@ func compile(env *cel.Env, source string, want resultType, costLimit uint64) (*e
 		return nil, compileError(issues)
 	}
 	e := &expression{source: source, ast: checked.NativeRep(), costLimit: costLimit}
-	if got := checked.OutputType(); !couldBe(got, want.Type) {
-		return nil, fmt.Errorf("%sthe result has type %s, but must be %s", e.position(e.ast.Expr().ID()), cel.FormatCELType(got), want.words)
+	if got := checked.OutputType(); !couldBe(got, want) {
+		return nil, fmt.Errorf("%sthe result has type %s, but must be %s", e.position(e.ast.Expr().ID()), cel.FormatCELType(got), inWords)
 	}
 	var err error
 	if e.program, err = env.Program(checked, cel.CostLimit(costLimit), cel.OptimizeRegex(interpreter.MatchesRegexOptimization)); err != nil {

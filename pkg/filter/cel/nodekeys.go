@@ -49,9 +49,7 @@ func keyAppliedTo(e ast.NavigableExpr) (string, ast.NavigableExpr) {
 	if parent.Kind() == ast.SelectKind {
 		return parent.AsSelect().FieldName(), parent
 	}
-	if parent.Kind() != ast.CallKind {
-		return filter.AnyKey, nil
-	}
+	// What is not a call has no function name.
 	var container, key ast.Expr
 	switch args := parent.AsCall().Args(); parent.AsCall().FunctionName() {
 	case operators.Index, operators.OptIndex, operators.OptSelect:

@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"cmp"
 	"slices"
 
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -25,13 +26,11 @@ func Of(pod map[string]any) []Container {
 	specs, statuses := cow.List(pod, "spec", "containers"), cow.List(pod, "status", "containerStatuses")
 	containers := make([]Container, 0, len(specs))
 	for i, spec := range specs {
-		c := Container{Name: cow.String(spec, "name"), Index: i, Spec: cow.Map(spec), restartPolicy: cow.String(spec, "restartPolicy")}
+		c := Container{Name: cow.String(spec, "name"), Index: i, Spec: cow.Map(spec)}
 		if c.Name == "" {
 			continue
 		}
-		if c.restartPolicy == "" {
-			c.restartPolicy = cow.String(pod, "spec", "restartPolicy")
-		}
+		c.restartPolicy = cmp.Or(cow.String(spec, "restartPolicy"), cow.String(pod, "spec", "restartPolicy"))
 		// kubelet sorts statuses by name, not as the spec has them.
 		c.Status = lastNamed(statuses, c.Name)
 		containers = append(containers, c)

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
@@ -13,10 +14,7 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-const (
-	volumeName       = "edgeproxy-identity-token"
-	mirrorAnnotation = "kubernetes.io/config.mirror"
-)
+const volumeName = "edgeproxy-identity-token"
 
 type variable struct{ name, value string }
 
@@ -27,7 +25,7 @@ type variable struct{ name, value string }
 // crashes for want of an identity has it at its next start.
 func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.Result {
 	// kubelet runs a static pod from its file, whatever the mirror says.
-	if cow.Get(pod.Object, "metadata", "annotations", mirrorAnnotation) != nil {
+	if cow.Get(pod.Object, "metadata", "annotations", corev1.MirrorPodAnnotationKey) != nil {
 		return filter.Keep()
 	}
 	matches := podidentity.Resolve(podidentity.PodOf(pod), source{r}, f.CrossNamespace)

@@ -9,15 +9,15 @@ const (
 	GoroutineSlack = 10
 )
 
-// Footprint is what a proxy holds after a garbage collection.
-type Footprint struct {
+// Usage is what a proxy holds after a garbage collection.
+type Usage struct {
 	Heap       int64 // bytes
 	Goroutines int
 }
 
 // Checkpoint is a pause in a Trial.
 type Checkpoint struct {
-	Footprint
+	Usage
 	// Written is the counter of the last write. Healthy and Slow are the highest
 	// that each of the two nodes had received.
 	Written, Healthy, Slow uint64
@@ -26,7 +26,7 @@ type Checkpoint struct {
 // Trial is the history of a proxy with one healthy node and one that is slow or
 // misbehaves. At each checkpoint the healthy one has been waited for.
 type Trial struct {
-	Baseline Footprint
+	Baseline Usage
 	During   []Checkpoint
 	// After is taken once the slow node has recovered.
 	After Checkpoint

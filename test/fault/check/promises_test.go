@@ -163,7 +163,7 @@ func TestFairness(t *testing.T) {
 		"goroutines have grown": func(trial *Trial) { trial.After.Goroutines += 1000 },
 		"recovered only":        func(trial *Trial) { trial.After.Slow = 199 },
 	} {
-		base := Footprint{Heap: 8 << 20, Goroutines: 40}
+		base := Usage{Heap: 8 << 20, Goroutines: 40}
 		trial := Trial{Baseline: base, During: []Checkpoint{{base, 100, 100, 0}}, After: Checkpoint{base, 200, 200, 200}}
 		spoil(&trial)
 		expect(t, Fairness(trial), want)

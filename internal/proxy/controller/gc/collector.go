@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const concurrentDeletes = 4
@@ -31,14 +32,7 @@ type streaks map[types.UID]int
 func (c *Collector) Run(ctx context.Context) {
 	defer c.Metrics.found(nil)
 	var last streaks
-	for {
-		last = c.sweep(ctx, last)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(c.Period):
-		}
-	}
+	wait.UntilWithContext(ctx, func(ctx context.Context) { last = c.sweep(ctx, last) }, c.Period)
 }
 
 func (c *Collector) sweep(ctx context.Context, last streaks) streaks {

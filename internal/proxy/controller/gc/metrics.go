@@ -3,6 +3,8 @@ package gc
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 )
 
 const (
@@ -21,31 +23,22 @@ type Metrics struct {
 func NewMetrics(registry prometheus.Registerer) *Metrics {
 	with := promauto.With(registry)
 	m := &Metrics{
-		sweeps: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_gc_sweeps_total", Help: "Sweeps of the garbage collector. One with a failed list or delete is a failure.",
-		}, []string{"result"}),
+		sweeps: metrics.NewCounter(registry, "edgeproxy_gc_sweeps_total",
+			"Sweeps of the garbage collector. One with a failed list or delete is a failure.", "result", success, failure),
 		deleted: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "edgeproxy_gc_deleted_total", Help: "Objects that the garbage collector deleted, or in a dry run would have.",
 		}, []string{"resource", "dry_run"}),
-		deleteErrors: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_gc_delete_errors_total", Help: "Deletes of the garbage collector that failed.",
-		}, []string{"resource"}),
+		deleteErrors: metrics.NewCounter(registry, "edgeproxy_gc_delete_errors_total",
+			"Deletes of the garbage collector that failed.", "resource", configMaps, secrets),
 		objects: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "edgeproxy_gc_objects", Help: "Labelled objects at the leader's last complete sweep.",
 		}, []string{"verdict"}),
-		duration: with.NewGauge(prometheus.GaugeOpts{
-			Name: "edgeproxy_gc_last_sweep_duration_seconds", Help: "How long the last complete sweep took.",
-		}),
-		lastSuccess: with.NewGauge(prometheus.GaugeOpts{
-			Name: "edgeproxy_gc_last_success_timestamp_seconds", Help: "When this replica last ended a sweep without an error.",
-		}),
+		duration:    metrics.NewGauge(registry, "edgeproxy_gc_last_sweep_duration_seconds", "How long the last complete sweep took."),
+		lastSuccess: metrics.NewGauge(registry, "edgeproxy_gc_last_success_timestamp_seconds", "When this replica last ended a sweep without an error."),
 	}
-	m.sweeps.WithLabelValues(success)
-	m.sweeps.WithLabelValues(failure)
 	for _, resource := range []string{configMaps, secrets} {
 		m.deleted.WithLabelValues(resource, "false")
 		m.deleted.WithLabelValues(resource, "true")
-		m.deleteErrors.WithLabelValues(resource)
 	}
 	m.found(nil)
 	return m

@@ -61,11 +61,5 @@ func annotatedResource(key string) string {
 	if !ours || !ok || strings.Contains(hash, "-") {
 		return ""
 	}
-	switch kind {
-	case "secret":
-		return secrets
-	case "configmap":
-		return configMaps
-	}
-	return ""
+	return map[string]string{"secret": secrets, "configmap": configMaps}[kind]
 }

@@ -83,17 +83,13 @@ func NewSurveyor(cluster *rest.Config, minimumAge time.Duration, referrers []str
 	for _, referrer := range referrers {
 		s.extra = append(s.extra, schema.ParseGroupResource(referrer))
 	}
-	groups, err := discovery.NewDiscoveryClientForConfig(cluster)
-	if err != nil {
-		return nil, fmt.Errorf("making the discovery client: %w", err)
+	groups, discoveryErr := discovery.NewDiscoveryClientForConfig(cluster)
+	metadataClient, metadataErr := metadata.NewForConfig(cluster)
+	dynamicClient, dynamicErr := dynamic.NewForConfig(cluster)
+	if err := cmp.Or(discoveryErr, metadataErr, dynamicErr); err != nil {
+		return nil, fmt.Errorf("making the clients: %w", err)
 	}
-	s.discovery = groups.RESTClient()
-	if s.metadata, err = metadata.NewForConfig(cluster); err != nil {
-		return nil, fmt.Errorf("making the metadata client: %w", err)
-	}
-	if s.dynamic, err = dynamic.NewForConfig(cluster); err != nil {
-		return nil, fmt.Errorf("making the dynamic client: %w", err)
-	}
+	s.discovery, s.metadata, s.dynamic = groups.RESTClient(), metadataClient, dynamicClient
 	return s, nil
 }
 

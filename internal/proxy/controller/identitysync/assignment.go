@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
@@ -61,10 +62,7 @@ func blankAssignment(namespace, name string) *unstructured.Unstructured {
 // added to base stays.
 func assign(base *unstructured.Unstructured, pod *cache.Object, match podidentity.Match) *unstructured.Unstructured {
 	u := base.DeepCopy()
-	labels := map[string]string{}
-	maps.Copy(labels, u.GetLabels())
-	labels[managedByLabel], labels[nodeLabel] = manager, nodeLabelValue(pod.NodeName())
-	u.SetLabels(labels)
+	u.SetLabels(labels.Merge(u.GetLabels(), labels.Set{managedByLabel: manager, nodeLabel: nodeLabelValue(pod.NodeName())}))
 
 	others := slices.DeleteFunc(u.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.Kind == "Pod" })
 	u.SetOwnerReferences(append(others,

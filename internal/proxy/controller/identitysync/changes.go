@@ -3,6 +3,7 @@ package identitysync
 import (
 	"bytes"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -65,14 +66,9 @@ func podChangeMatters(c cache.Change) bool {
 	return c.Old.UID() != c.New.UID() || c.Old.NodeName() != c.New.NodeName() || !maps.Equal(c.Old.Labels(), c.New.Labels())
 }
 
+// versions returns those of the old and the new object that exist.
 func versions(c cache.Change) []*cache.Object {
-	switch {
-	case c.Old == nil:
-		return []*cache.Object{c.New}
-	case c.New == nil:
-		return []*cache.Object{c.Old}
-	}
-	return []*cache.Object{c.Old, c.New}
+	return slices.DeleteFunc([]*cache.Object{c.Old, c.New}, func(o *cache.Object) bool { return o == nil })
 }
 
 // These read the JSON in place, because decoding is too slow for a listener.

@@ -2,7 +2,8 @@ package identitysync
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 )
 
 const (
@@ -19,26 +20,12 @@ type Metrics struct {
 
 // NewMetrics registers every series at zero.
 func NewMetrics(registry prometheus.Registerer) *Metrics {
-	with := promauto.With(registry)
-	m := &Metrics{
-		syncs: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_identity_syncs_total", Help: "Times that one pod's assignments were checked. Conflicts and failures are retried.",
-		}, []string{"result"}),
-		writes: with.NewCounterVec(prometheus.CounterOpts{
-			Name: "edgeproxy_identity_writes_total", Help: "Successful writes of assignments.",
-		}, []string{"verb"}),
-		queueDepth: with.NewGauge(prometheus.GaugeOpts{
-			Name: "edgeproxy_identity_queue_depth", Help: "Pods and changes that wait for identity sync.",
-		}),
-		missingCRDs: with.NewGauge(prometheus.GaugeOpts{
-			Name: "edgeproxy_identity_missing_crds", Help: "CRDs that identity sync waits for.",
-		}),
+	return &Metrics{
+		syncs: metrics.NewCounter(registry, "edgeproxy_identity_syncs_total",
+			"Times that one pod's assignments were checked. Conflicts and failures are retried.", "result", success, conflict, failure),
+		writes: metrics.NewCounter(registry, "edgeproxy_identity_writes_total",
+			"Successful writes of assignments.", "verb", "create", "update", "delete"),
+		queueDepth:  metrics.NewGauge(registry, "edgeproxy_identity_queue_depth", "Pods and changes that wait for identity sync."),
+		missingCRDs: metrics.NewGauge(registry, "edgeproxy_identity_missing_crds", "CRDs that identity sync waits for."),
 	}
-	for _, result := range []string{success, conflict, failure} {
-		m.syncs.WithLabelValues(result)
-	}
-	for _, verb := range []string{"create", "update", "delete"} {
-		m.writes.WithLabelValues(verb)
-	}
-	return m
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -30,33 +31,26 @@ func terminating(o *cache.Object) bool {
 	return gjson.GetBytes(o.JSON(), "metadata.deletionTimestamp").Str != ""
 }
 
-// holding is an assignment that a pod had when its sync began.
-type holding struct {
-	*cache.Object
-	wanted bool
-}
-
 // syncPod makes a pod's assignments right. One that fails does not stop the others.
 func (s *syncer) syncPod(ctx context.Context, key cache.Key) error {
-	held := map[string]*holding{}
+	held := map[string]*cache.Object{} // the assignments that the pod had when its sync began
 	for _, k := range s.assignmentsByPod.get(key) {
 		if o := s.assignments.Get(k); o != nil {
 			if owner, ours := podOf(o); ours && owner == key {
-				held[k.Name] = &holding{Object: o}
+				held[k.Name] = o
 			}
 		}
 	}
+	unwanted := maps.Clone(held)
 	var failures []error
 	if pod := s.pods.Get(key); pod != nil {
 		described := podidentity.Pod{Namespace: key.Namespace, NodeName: pod.NodeName(), Labels: pod.Labels()}
 		for _, match := range podidentity.Resolve(described, s, s.CrossNamespace) {
-			failures = append(failures, s.ensure(ctx, pod, match, held))
+			failures = append(failures, s.ensure(ctx, pod, match, held, unwanted))
 		}
 	}
-	for _, h := range held {
-		if !h.wanted {
-			failures = append(failures, s.remove(ctx, key, h.Object))
-		}
+	for _, assignment := range unwanted {
+		failures = append(failures, s.remove(ctx, key, assignment))
 	}
 	// A stale read must not mask a fault that needs the operator.
 	if err := errors.Join(slices.DeleteFunc(slices.Clone(failures), isStale)...); err != nil {
@@ -65,16 +59,16 @@ func (s *syncer) syncPod(ctx context.Context, key cache.Key) error {
 	return errors.Join(failures...)
 }
 
-// ensure creates or updates the assignment for match, and marks it as wanted.
-func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentity.Match, held map[string]*holding) error {
+// ensure creates or updates the assignment for match, and takes it out of unwanted.
+func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentity.Match, held, unwanted map[string]*cache.Object) error {
 	namespace := pod.Key().Namespace
 	identity := cache.Key{Namespace: match.Identity.GetNamespace(), Name: match.Identity.GetName()}
 	choices := names(pod.Key(), identity)
 	var existing *cache.Object
 	// The hashed name first: only that one is sure to be this identity's.
 	for _, name := range slices.Backward(choices) {
-		if h := held[name]; h != nil && !h.wanted {
-			existing, h.wanted = h.Object, true
+		if existing = unwanted[name]; existing != nil {
+			delete(unwanted, name)
 			break
 		}
 	}
@@ -107,7 +101,7 @@ func (s *syncer) ensure(ctx context.Context, pod *cache.Object, match podidentit
 	return s.wrote("create", want.GetName(), err)
 }
 
-func (s *syncer) freeName(pod cache.Key, choices []string, held map[string]*holding) (string, error) {
+func (s *syncer) freeName(pod cache.Key, choices []string, held map[string]*cache.Object) (string, error) {
 	for _, name := range choices {
 		taken := s.assignments.Get(cache.Key{Namespace: pod.Namespace, Name: name})
 		if taken == nil {

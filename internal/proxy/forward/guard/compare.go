@@ -27,8 +27,6 @@ func keysOf(a, b map[string]any) []string {
 	return slices.Compact(keys)
 }
 
-func identical(a, b any) bool { return reflect.DeepEqual(a, b) }
-
 // differences lists the paths at which two objects differ. A list counts as one
 // value, since its items have no reliable address.
 func differences(path []string, a, b map[string]any) (found [][]string) {
@@ -39,7 +37,7 @@ func differences(path []string, a, b map[string]any) (found [][]string) {
 		switch {
 		case (leftIsMap || a[key] == nil) && (rightIsMap || b[key] == nil):
 			found = append(found, differences(here, left, right)...)
-		case !identical(a[key], b[key]):
+		case !reflect.DeepEqual(a[key], b[key]):
 			found = append(found, here)
 		}
 	}
@@ -68,7 +66,7 @@ func equivalent(a, b any) bool {
 		other, ok := b.([]any)
 		return (ok || b == nil) && slices.EqualFunc(a, other, equivalent)
 	default:
-		return identical(a, b)
+		return reflect.DeepEqual(a, b)
 	}
 }
 
@@ -121,7 +119,7 @@ func restoreMap(before, after, body map[string]any) (map[string]any, bool) {
 // restoreList finds each item of body in after by its content, else by its name,
 // else by its place if the length is the same.
 func restoreList(before, after, body []any) ([]any, bool) {
-	if identical(before, after) {
+	if reflect.DeepEqual(before, after) {
 		return body, false
 	}
 	if equivalent(after, body) {

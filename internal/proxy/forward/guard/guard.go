@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -174,7 +175,7 @@ func (w Write) check(s State, next map[string]any) string {
 		for field, read := range map[string]func(string) bool{"label": w.Chain.ReadsNodeLabel, "annotation": w.Chain.ReadsNodeAnnotation} {
 			was, is := cow.Map(s.Stored.Object, "metadata", field+"s"), cow.Map(next, "metadata", field+"s")
 			for _, key := range keysOf(was, is) {
-				if !identical(was[key], is[key]) && read(key) {
+				if !reflect.DeepEqual(was[key], is[key]) && read(key) {
 					return fmt.Sprintf("the %s %s decides what this node sees, so only an administrator may change it", field, key)
 				}
 			}

@@ -144,10 +144,10 @@ func (r *Recorder) create(ctx context.Context, event *corev1.Event) {
 	var warnOnce sync.Once
 	_ = backoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (done bool, _ error) { // fails only when ctx ends
 		_, err := r.client.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
+		namespaceGoing := apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+		settled := err == nil || ctx.Err() != nil || apierrors.IsAlreadyExists(err) || namespaceGoing
 		switch {
-		case err == nil, ctx.Err() != nil, apierrors.IsAlreadyExists(err):
-		case apierrors.IsNotFound(err), apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
-			// The object is going with its namespace.
+		case settled:
 		case temporary(err):
 			warnOnce.Do(func() { log.Warn("cannot create an Event; retrying", "error", err) })
 			return false, nil

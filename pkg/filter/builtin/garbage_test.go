@@ -68,8 +68,8 @@ subsets:
 		if out == nil {
 			t.Fatal("the object was hidden")
 		}
-		seen := cow.List(out.Object, "endpoints")
-		for _, subset := range cow.List(out.Object, "subsets") {
+		seen := cow.List(out.UnstructuredContent(), "endpoints")
+		for _, subset := range cow.List(out.UnstructuredContent(), "subsets") {
 			seen = slices.Concat(seen, cow.List(subset, "addresses"), cow.List(subset, "notReadyAddresses"))
 		}
 		leaked := slices.ContainsFunc(seen, func(endpoint any) bool { return cow.String(endpoint, "nodeName") == "b1" })
@@ -114,7 +114,7 @@ status: {phase: Running, containerStatuses: [%s]}
 			if out == nil {
 				t.Fatal("the pod was hidden")
 			}
-			all := containers.Of(out.Object)
+			all := containers.Of(out.UnstructuredContent())
 			mayStart := func(c containers.Container) bool { return c.Env("KRUISE_CONTAINER_BARRIER") == nil }
 			if len(all) > 0 && !slices.ContainsFunc(all, mayStart) {
 				t.Errorf("every container waits in %v", out)

@@ -132,6 +132,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { return a.identity.Run(ctx) })
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
+	group.Go(func() error { keepHeapSmall(ctx); return nil })
 	for _, port := range ports.api {
 		group.Go(func() error {
 			return httpserver.Run(ctx, &http.Server{

@@ -226,7 +226,7 @@ func (c *Client) dial(ctx context.Context, server string) (*websocket.Conn, erro
 }
 
 func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
-	conn := c.attach(newLink(ws, c.compressor, agentTimeout))
+	conn := c.attach(newLink(ws, c.compressor, &writerPool{}, agentTimeout))
 	c.opts.LinkChanged(nil)
 	var pinger sync.WaitGroup
 	pinger.Go(func() { conn.keepAlive(ctx) })

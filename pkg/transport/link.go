@@ -21,10 +21,11 @@ const (
 )
 
 // link carries messages over one websocket, in two lanes. The goroutine that
-// calls read owns it. A writer goroutine runs only while there is something to send.
+// calls read owns it. A writer runs only while there is something to send.
 type link struct {
 	ws         *websocket.Conn
 	compressor *compressor
+	writers    *writerPool
 	timeout    time.Duration
 	// pull, if set, produces the next bulk message when the lane has room, and
 	// says whether there is more. Until then changes can still be merged.
@@ -45,9 +46,9 @@ type link struct {
 	cause     error // why the link closed; nil while it is open
 }
 
-func newLink(ws *websocket.Conn, comp *compressor, timeout time.Duration) *link {
+func newLink(ws *websocket.Conn, comp *compressor, writers *writerPool, timeout time.Duration) *link {
 	now := time.Now()
-	return &link{ws: ws, compressor: comp, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
+	return &link{ws: ws, compressor: comp, writers: writers, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
 }
 
 // send queues records in the lane that suits their size, so they may overtake
@@ -129,7 +130,7 @@ func (l *link) startWriterIfPending() {
 func (l *link) startWriter() {
 	if !l.writing && l.cause == nil {
 		l.writing = true
-		go l.write()
+		l.writers.add(l)
 	}
 }
 

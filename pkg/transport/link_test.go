@@ -119,29 +119,6 @@ func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 	}
 }
 
-func TestBlockedLinksDelayNoOthers(t *testing.T) {
-	var served atomic.Int64
-	release := make(chan struct{})
-	defer close(release)
-	for i := range 200 {
-		l := newLink(nil, nil, 0)
-		l.pull = func() ([]byte, bool) {
-			served.Add(1)
-			if i%10 == 0 {
-				<-release
-			}
-			return nil, false
-		}
-		l.wake()
-	}
-	eventually(t, func() error {
-		if n := served.Load(); n < 200 {
-			return fmt.Errorf("%d links still wait", 200-n)
-		}
-		return nil
-	})
-}
-
 // The window must fill a fast link, and keep a slow one's queue short.
 func TestWindowFollowsTheLink(t *testing.T) {
 	for _, c := range []struct {

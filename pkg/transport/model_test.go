@@ -37,7 +37,7 @@ func newManualPair(t fataler) *manualPair {
 
 // idleLink never starts a writer.
 func (p *manualPair) idleLink() *link {
-	l := newLink(nil, p.client.compressor, 0)
+	l := newLink(nil, p.client.compressor, &writerPool{}, 0)
 	l.writing = true
 	return l
 }

@@ -48,6 +48,7 @@ type Server struct {
 	opts       ServerOptions
 	upgrader   websocket.Upgrader
 	compressor *compressor
+	writers    writerPool
 	goroutines sync.WaitGroup // sessions and calls of the handler
 
 	mu     sync.Mutex // guards the rest

@@ -52,7 +52,7 @@ type ping struct {
 
 func newSession(srv *Server, state *nodeState, node string, ws *websocket.Conn) *Session {
 	s := &Session{
-		server: srv, state: state, node: node, link: newLink(ws, srv.compressor, proxyTimeout),
+		server: srv, state: state, node: node, link: newLink(ws, srv.compressor, &srv.writers, proxyTimeout),
 		readLimiter: rate.NewLimiter(maxReadRate, 2*maxMessageUp), streams: map[uint64]*Stream{}, resumeBases: state.resumeBases,
 	}
 	s.link.pull = s.pull

@@ -2,17 +2,12 @@ package app
 
 import (
 	"errors"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"edgeproxy.io/edgeproxy/internal/agent"
 )
-
-// agentGCPercent trades CPU, of which the agent uses almost none, for memory.
-const agentGCPercent = 40
 
 func newAgentCommand(env *environment) *cobra.Command {
 	var opts agent.Options
@@ -38,9 +33,6 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 				return errors.New("--listen is empty; give it HOST:PORT")
 			case opts.Linger <= 0:
 				return errors.New("--linger must be above zero")
-			}
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(agentGCPercent)
 			}
 			opts.Log = env.log
 			return agent.Run(cmd.Context(), opts)

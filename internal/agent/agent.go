@@ -142,7 +142,8 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 		})
 	}
 	if ports.admin != nil {
-		group.Go(func() error { return httpserver.Serve(ctx, ports.admin, httpserver.NewMux(registry, a.link.ready)) })
+		admin := httpserver.New(httpserver.NewMux(registry, a.link.ready))
+		group.Go(func() error { return httpserver.Run(ctx, admin, ports.admin) })
 	}
 	return group.Wait()
 }

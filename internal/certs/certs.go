@@ -35,14 +35,11 @@ type Pool = watched[*x509.CertPool]
 func LoadPool(file string, log *slog.Logger) (*Pool, error) {
 	w, err := watch([]string{file}, log, func(content [][]byte) (*x509.CertPool, error) {
 		all, err := parseCertificates(content[0])
-		if err != nil {
-			return nil, err
-		}
 		pool := x509.NewCertPool()
 		for _, cert := range all {
 			pool.AddCert(cert)
 		}
-		return pool, nil
+		return pool, err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("load CA certificates from %s: %w", file, err)

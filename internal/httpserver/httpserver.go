@@ -69,11 +69,6 @@ func New(handler http.Handler) *http.Server {
 	return &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 }
 
-// Serve serves handler until ctx ends.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
-	return Run(ctx, New(handler), listener)
-}
-
 // Run runs any HTTP server until ctx ends, which also ends its requests.
 func Run(ctx context.Context, server *http.Server, listener net.Listener) error {
 	server.BaseContext = func(net.Listener) context.Context { return ctx }

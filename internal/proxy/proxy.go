@@ -15,11 +15,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/adminapi"
 	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller"
@@ -27,9 +29,11 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/forward"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
+	"edgeproxy.io/edgeproxy/internal/proxy/peers"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	"edgeproxy.io/edgeproxy/internal/proxy/view"
 	"edgeproxy.io/edgeproxy/internal/version"
+	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -100,7 +104,9 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { return p.serveAdmin(life, adminPort) })
 	group.Go(func() error { return p.events.Run(life) })
 	group.Go(func() error { p.access.Run(life); return nil })
-	group.Go(func() error { p.collectGarbage(life); return nil })
+	garbagePeriod := max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second)
+	group.Go(func() error { wait.Until(p.collectGarbage, garbagePeriod, life.Done()); return nil })
+	group.Go(func() error { wait.Until(p.views.EndUninstalled, time.Second, life.Done()); return nil })
 	group.Go(func() error { p.followConfig(ctx); return nil })
 	group.Go(func() error {
 		return controller.Run(ctx, controller.Options{
@@ -183,6 +189,16 @@ func newProxy(opts Options) (p *proxy, err error) {
 	return p, err
 }
 
+func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
+	replicas := peers.NewGroup(p.Config.Peers, p.keyPair.Current)
+	explainer := &adminapi.Explainer{Cluster: p.Cluster, Views: p.views, Server: p.server}
+	mux := httpserver.NewMux(p.registry, p.ready)
+	mux.Handle(wire.Prefix, adminapi.NewHandler(adminapi.Options{
+		Replica: p.replica, Peers: replicas, Access: p.access, Statements: p.ledger.Statements, Explain: explainer.Explain,
+	}))
+	return replicas.Serve(ctx, port, mux)
+}
+
 func (p *proxy) groupOf(name string) string {
 	if nodes := p.cache.Store(filter.Nodes()); nodes != nil {
 		if node := nodes.Get(cache.Key{Name: name}); node != nil {
@@ -232,28 +248,14 @@ func (p *proxy) drain(ctx context.Context) {
 }
 
 // collectGarbage releases what no node uses any more.
-func (p *proxy) collectGarbage(ctx context.Context) {
-	tick := time.NewTicker(max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second))
-	defer tick.Stop()
-	often := time.NewTicker(time.Second)
-	defer often.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-often.C:
-			p.views.EndUninstalled()
-			continue
-		case <-tick.C:
-		}
-		p.views.Collect()
-		p.forwarder.Purge()
-		p.ledger.Forget(p.Config.ForgetNodesAfter.Duration)
-		groups := map[string]bool{}
-		statements, _ := p.ledger.Statements()
-		for _, s := range statements {
-			groups[s.Group] = true
-		}
-		p.metrics.KeepGroups(groups)
+func (p *proxy) collectGarbage() {
+	p.views.Collect()
+	p.forwarder.Purge()
+	p.ledger.Forget(p.Config.ForgetNodesAfter.Duration)
+	groups := map[string]bool{}
+	statements, _ := p.ledger.Statements()
+	for _, s := range statements {
+		groups[s.Group] = true
 	}
+	p.metrics.KeepGroups(groups)
 }

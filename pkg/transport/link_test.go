@@ -3,10 +3,8 @@ package transport
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 

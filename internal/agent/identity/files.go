@@ -2,6 +2,7 @@ package identity
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -39,12 +40,9 @@ func (f files) load() (pair *tls.Certificate, staged bool, err error) {
 }
 
 func (f files) loadWith(keyFile string) (*tls.Certificate, error) {
-	certPEM, err := os.ReadFile(f.cert)
-	if err != nil {
-		return nil, err
-	}
-	keyPEM, err := os.ReadFile(keyFile)
-	if err != nil {
+	certPEM, certErr := os.ReadFile(f.cert)
+	keyPEM, keyErr := os.ReadFile(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
 		return nil, err
 	}
 	return certs.ParseKeyPair(certPEM, keyPEM)

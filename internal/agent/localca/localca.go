@@ -5,6 +5,7 @@
 package localca
 
 import (
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -126,12 +127,9 @@ func issue(template *x509.Certificate, issuer *tls.Certificate) (*tls.Certificat
 	if issuer != nil {
 		parent, signer = issuer.Leaf, issuer.PrivateKey
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
-	if err != nil {
-		return nil, fmt.Errorf("sign a certificate for %q: %w", template.Subject, err)
-	}
-	leaf, err := x509.ParseCertificate(der)
-	if err != nil {
+	der, signErr := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	leaf, parseErr := x509.ParseCertificate(der)
+	if err := cmp.Or(signErr, parseErr); err != nil {
 		return nil, fmt.Errorf("sign a certificate for %q: %w", template.Subject, err)
 	}
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil

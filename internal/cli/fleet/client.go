@@ -17,10 +17,8 @@ import (
 	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
-const (
-	// clientTimeout leaves time for a review, the replicas' reports and an explanation.
-	clientTimeout = time.Minute
-)
+// clientTimeout leaves time for a review, the replicas' reports and an explanation.
+const clientTimeout = time.Minute
 
 // Client asks one replica about the whole fleet.
 type Client struct {

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -96,12 +97,9 @@ type cluster struct {
 }
 
 func connect(ctx context.Context, config *rest.Config) (*cluster, error) {
-	client, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
-	finder, err := discovery.NewDiscoveryClientForConfig(config)
-	if err != nil {
+	client, dynamicErr := dynamic.NewForConfig(config)
+	finder, discoveryErr := discovery.NewDiscoveryClientForConfig(config)
+	if err := cmp.Or(dynamicErr, discoveryErr); err != nil {
 		return nil, err
 	}
 	groups, err := finder.ServerGroupsWithContext(ctx)

@@ -21,14 +21,9 @@ type report struct {
 
 // report describes one node or, if only is empty, all.
 func (h *handler) report(only string) report {
-	r := report{Instance: h.instance, Replica: h.Replica}
-	statements, _ := h.Statements()
-	for _, s := range statements {
-		if only == "" || s.Name == only {
-			r.Nodes = append(r.Nodes, s)
-		}
-	}
-	return r
+	nodes, _ := h.Statements()
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n wire.Node) bool { return only != "" && n.Name != only })
+	return report{Instance: h.instance, Replica: h.Replica, Nodes: nodes}
 }
 
 // collectReports returns one report from each replica that answers, this one's

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/containers"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -23,7 +24,6 @@ const (
 	orderAnnotation = "apps.kruise.io/container-launch-priority"
 	ordered         = "Ordered"
 	priorityEnv     = "KRUISE_CONTAINER_PRIORITY"
-	barrierEnv      = "KRUISE_CONTAINER_BARRIER"
 
 	// maxPriorityLength bounds the cost of parsing, which is quadratic.
 	maxPriorityLength = 100
@@ -42,7 +42,7 @@ func (launchPriority) Spec() filter.Spec {
 
 func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
 	all := containers.Of(pod.Object)
-	managedByKruise := slices.ContainsFunc(all, func(c containers.Container) bool { return c.Env(barrierEnv) != nil })
+	managedByKruise := slices.ContainsFunc(all, func(c containers.Container) bool { return c.Env(kubepod.BarrierEnv) != nil })
 	if len(all) < 2 || managedByKruise {
 		return filter.Keep(), nil
 	}
@@ -126,9 +126,9 @@ func everStarted(status map[string]any) bool {
 // in the container's status, where kubectl describe shows it.
 func barrier(awaited string) map[string]any {
 	return map[string]any{
-		"name": barrierEnv,
+		"name": kubepod.BarrierEnv,
 		"valueFrom": map[string]any{
-			"fieldRef": map[string]any{"apiVersion": "v1", "fieldPath": "waiting for container " + awaited},
+			"fieldRef": map[string]any{"apiVersion": "v1", "fieldPath": kubepod.BarrierPrefix + awaited},
 		},
 	}
 }

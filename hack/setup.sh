@@ -6,8 +6,8 @@
 #   cluster  etcd, kube-apiserver, kubectl
 #   test     cluster, kube-controller-manager, prometheus, helm, coredns
 #   lint     golangci-lint
-#   node     cluster, kube-controller-manager, kubelet, kube-proxy and, as root,
-#            Debian's container runtime and firewall tools
+#   node     cluster, kube-controller-manager, kube-scheduler, kubelet, kube-proxy,
+#            coredns and, as root, Debian's container runtime, CNI plugins and firewall tools
 #   all      all of them
 #
 # Downloads stay in a per-user cache and .tools/bin only links to them, so a
@@ -20,7 +20,7 @@ readonly prometheus_version=2.34.0
 readonly coredns_version=1.8.4
 readonly helm_version=4.2.0
 readonly golangci_lint_version=2.12.2
-readonly debian_packages=(containerd runc busybox-static iptables nftables iproute2 conntrack)
+readonly debian_packages=(containerd runc busybox-static iptables nftables iproute2 conntrack containernetworking-plugins)
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 readonly root
@@ -148,7 +148,7 @@ program() {
 	case $1 in
 	# conda-forge's etcd is too old for streaming lists. tools/go.mod pins this one.
 	etcd) from etcd "etcd-$(awk '$1 == "go.etcd.io/etcd/server/v3" { print $2 }' "$root/tools/go.mod")" build_etcd ;;
-	kube-apiserver | kube-controller-manager) from_kubernetes "$1" kubernetes-server ;;
+	kube-apiserver | kube-controller-manager | kube-scheduler) from_kubernetes "$1" kubernetes-server ;;
 	kubelet | kube-proxy) from_kubernetes "$1" kubernetes-node ;;
 	kubectl) from_kubernetes "$1" kubernetes-client ;;
 	helm) from_conda_or_go helm kubernetes-helm helm.sh/helm/v4/cmd/helm "$helm_version" ;;
@@ -202,7 +202,7 @@ group() {
 	cluster) for name in kube-apiserver kubectl etcd; do program "$name"; done ;;
 	test) group cluster; for name in kube-controller-manager prometheus helm coredns; do program "$name"; done ;;
 	lint) program golangci-lint ;;
-	node) group cluster; for name in kube-controller-manager kubelet kube-proxy; do program "$name"; done; system_packages ;;
+	node) group cluster; for name in kube-controller-manager kube-scheduler kubelet kube-proxy coredns; do program "$name"; done; system_packages ;;
 	all) for name in test lint node; do group "$name"; done ;;
 	*) die "unknown group '$1'; the groups are cluster, test, lint, node and all" ;;
 	esac

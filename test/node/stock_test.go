@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -244,16 +243,8 @@ func (s stock) setEndpoints(t *testing.T, onNorth2 string) {
 // awaitRules waits until the firewall holds exactly these endpoints of web.
 func (s stock) awaitRules(t *testing.T, want ...string) {
 	t.Helper()
-	// kube-proxy leaves an old endpoint's chain behind for a while, with no way into it.
-	// The first form is that of nftables, the second that of iptables.
-	jump := regexp.MustCompile(`(?:goto endpoint-\w+-default/web/tcp/http__|"default/web:http -> )([\d.]+)[/:]8080`)
-	await(t, "the firewall", "routing to ["+strings.Join(want, " ")+"]", func() (addresses []string, err error) {
-		rules, err := s.edge.Rules()
-		for _, match := range jump.FindAllStringSubmatch(rules, -1) {
-			addresses = append(addresses, match[1])
-		}
-		slices.Sort(addresses)
-		return addresses, err
+	await(t, "the firewall", "routing to ["+strings.Join(want, " ")+"]", func() ([]string, error) {
+		return s.edge.Endpoints(namespace, "web")
 	}, func(got []string) bool { return slices.Equal(got, want) })
 }
 

@@ -32,6 +32,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 
 [plugins."io.containerd.grpc.v1.cri".cni]
+bin_dir = "` + cniPlugins + `"
 conf_dir = "%[1]s/cni"
 
 [plugins."io.containerd.grpc.v1.cri".containerd]
@@ -47,7 +48,7 @@ func (n *Node) socket() string { return n.path("containerd.sock") }
 func (n *Node) runcRoot() string { return n.path("state", "runc", "k8s.io") }
 
 func (n *Node) ctr(args ...string) (string, error) {
-	return run("ctr", append([]string{"--address", n.socket(), "--namespace", "k8s.io"}, args...)...)
+	return n.host.run("ctr", append([]string{"--address", n.socket(), "--namespace", "k8s.io"}, args...)...)
 }
 
 func (n *Node) installContainerd(ctx context.Context) error {
@@ -55,7 +56,7 @@ func (n *Node) installContainerd(ctx context.Context) error {
 	if err := errors.Join(rig.WriteFile(config, fmt.Appendf(nil, containerdConfig, n.dir, pauseImage)), writeImages(images)); err != nil {
 		return err
 	}
-	n.Containerd = &rig.Process{Name: "containerd " + n.Name, Path: "containerd", Args: []string{"--config", config}, LogFile: n.path("containerd.log")}
+	n.Containerd = &rig.Process{Name: "containerd " + n.Name, Path: "containerd", Args: []string{"--config", config}, LogFile: n.path("containerd.log"), Host: n.host}
 	if err := n.startContainerd(ctx); err != nil {
 		return err
 	}
@@ -106,7 +107,7 @@ func (n *Node) killContainers() error {
 	root := n.runcRoot()
 	containers, err := filepath.Glob(filepath.Join(root, "*"))
 	for _, container := range containers {
-		_, deleteErr := run("runc", "--root", root, "delete", "--force", filepath.Base(container))
+		_, deleteErr := n.host.run("runc", "--root", root, "delete", "--force", filepath.Base(container))
 		err = errors.Join(err, deleteErr)
 	}
 	return err

@@ -147,5 +147,5 @@ func (c ContainerState) Log() (string, error) {
 // Exec runs a shell script in a running container and returns its output.
 func (n *Node) Exec(c ContainerState, script string) (string, error) {
 	// Not through ctr, which can lose the output of a script that ends at once.
-	return run("runc", "--root", n.runcRoot(), "exec", c.ID, "sh", "-c", script)
+	return n.host.run("runc", "--root", n.runcRoot(), "exec", c.ID, "sh", "-c", script)
 }

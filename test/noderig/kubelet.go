@@ -30,6 +30,8 @@ makeIPTablesUtilChains: false
 resolvConf: ""
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 1Mi}
+clusterDNS: [` + DNSAddress + `]
+clusterDomain: ` + clusterDomain + `
 featureGates: {KubeletInUserNamespace: true}
 `
 
@@ -58,23 +60,28 @@ func (n *Node) StartKubelet(options KubeletOptions) error {
 		n.Kubelet.Kill()
 	}
 	if options.Ready {
-		if err := errors.Join(os.MkdirAll(n.path("cni"), 0o755), os.WriteFile(n.path("cni", "none.conflist"), []byte(loopbackNetwork), 0o600)); err != nil {
+		if err := n.writeNetwork(loopbackNetwork); err != nil {
 			return err
 		}
 	}
 	if err := n.writeKubeletConfig(options.Config); err != nil {
 		return fmt.Errorf("configure kubelet: %w", err)
 	}
-	n.Kubelet = &rig.Process{Name: "kubelet " + n.Name, Path: path, LogFile: n.path("kubelet.log"), Args: append([]string{
+	n.Kubelet = &rig.Process{Name: "kubelet " + n.Name, Host: n.host, Path: path, LogFile: n.path("kubelet.log"), Args: append([]string{
 		"--config=" + n.path("kubelet.yaml"),
 		"--kubeconfig=" + options.Kubeconfig,
 		"--root-dir=" + n.path("kubelet"),
 		"--cert-dir=" + n.path("kubelet-pki"),
 		"--hostname-override=" + n.Name,
-		"--node-ip=" + IP,
+		"--node-ip=" + n.IP,
 		"--node-labels=" + labels.Set(options.Labels).String(),
 	}, options.Flags...)}
 	return n.Kubelet.Start()
+}
+
+// writeNetwork configures the pod network with a list of CNI plugins.
+func (n *Node) writeNetwork(config string) error {
+	return errors.Join(os.MkdirAll(n.path("cni"), 0o755), rig.WriteFile(n.path("cni", "pods.conflist"), []byte(config)))
 }
 
 func (n *Node) writeKubeletConfig(fragment string) error {

@@ -4,6 +4,9 @@ package noderig
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
 
 	"edgeproxy.io/edgeproxy/test/rig"
 )
@@ -36,7 +39,7 @@ func (n *Node) StartKubeProxy(options KubeProxyOptions) error {
 		n.KubeProxy.Kill()
 	}
 	n.proxyMode = cmp.Or(options.Mode, IPTables)
-	n.KubeProxy = &rig.Process{Name: "kube-proxy " + n.Name, Path: path, Env: options.Env, LogFile: n.path("kube-proxy.log"), Args: append([]string{
+	n.KubeProxy = &rig.Process{Name: "kube-proxy " + n.Name, Host: n.host, Path: path, Env: options.Env, LogFile: n.path("kube-proxy.log"), Args: append([]string{
 		"--kubeconfig=" + options.Kubeconfig,
 		"--hostname-override=" + n.Name,
 		"--proxy-mode=" + string(n.proxyMode),
@@ -54,13 +57,28 @@ func (n *Node) StartKubeProxy(options KubeProxyOptions) error {
 // In both, an endpoint's rule holds ADDRESS:PORT.
 func (n *Node) Rules() (string, error) {
 	if n.proxyMode == NFTables {
-		return run("nft", "list", "ruleset")
+		return n.host.run("nft", "list", "ruleset")
 	}
-	return run("iptables-save")
+	return n.host.run("iptables-save")
+}
+
+// Endpoints returns the sorted addresses to which the rules send a Service's traffic.
+func (n *Node) Endpoints(namespace, service string) ([]string, error) {
+	// kube-proxy leaves an old endpoint's chain behind for a while, with no way into it.
+	// The first form is that of nftables, the second that of iptables.
+	const jump = `(?:goto endpoint-\w+-%[1]s/\w+/[\w-]*__|"%[1]s(?::[\w-]+)? -> )([\d.]+)[/:]`
+	pattern := regexp.MustCompile(fmt.Sprintf(jump, regexp.QuoteMeta(namespace+"/"+service)))
+	rules, err := n.Rules()
+	var addresses []string
+	for _, match := range pattern.FindAllStringSubmatch(rules, -1) {
+		addresses = append(addresses, match[1])
+	}
+	slices.Sort(addresses)
+	return slices.Compact(addresses), err
 }
 
 // FlushRules empties the firewall.
 func (n *Node) FlushRules() error {
-	_, err := run("nft", "flush", "ruleset")
+	_, err := n.host.run("nft", "flush", "ruleset")
 	return err
 }

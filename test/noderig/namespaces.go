@@ -8,6 +8,9 @@
 // there, leaves the machine's firewall and mounts alone, and ends with them.
 // The tests of a binary share those namespaces: several nodes may run at once,
 // but only one kube-proxy.
+//
+// A World goes further. Its nodes stand in sites behind NAT, and each has
+// namespaces of its own, a kube-proxy and a pod network.
 package noderig
 
 import (
@@ -23,7 +26,7 @@ import (
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// IP is every node's address. It is local to the namespaces.
+// IP is the address of the tests' namespaces, and so of every node from New.
 const IP = rig.AdvertiseAddress
 
 // outerEnv carries the identity of the namespaces that Main was called in.
@@ -111,11 +114,15 @@ for setting in kernel/panic=10 kernel/panic_on_oops=1 vm/overcommit_memory=1; do
 	mount --bind $file /proc/sys/${setting%=*}
 done
 ip link set lo up
+`
+
+// sharedNetwork stands in for a default route, without which no cluster IP can be dialled.
+const sharedNetwork = `
 ip address add ` + IP + `/32 dev lo
 ip route add 10.96.0.0/16 dev lo src ` + IP
 
 func prepare() error {
-	_, err := run("sh", "-ec", preparation)
+	_, err := run("sh", "-ec", preparation+sharedNetwork)
 	return err
 }
 

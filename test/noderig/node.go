@@ -16,11 +16,12 @@ import (
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// Node is one machine's containerd, kubelet and kube-proxy. It has no pod
-// network, so it reports NotReady unless KubeletOptions.Ready is set, and runs
-// host-network pods either way.
+// Node is one machine's containerd, kubelet and kube-proxy. One from New has
+// no pod network, so it reports NotReady unless KubeletOptions.Ready is set, and
+// runs host-network pods either way.
 type Node struct {
 	Name string
+	IP   string
 	// SharedDir is what containers from Container see as /shared. It survives a reboot.
 	SharedDir string
 
@@ -29,6 +30,7 @@ type Node struct {
 	KubeProxy  *rig.Process // nil until StartKubeProxy
 
 	dir       string
+	host      *host     // nil if the node is in the tests' own namespaces
 	proxyMode ProxyMode // empty if the node has no kube-proxy
 }
 
@@ -36,11 +38,23 @@ type Node struct {
 // the test, and a failed test gets the ends of its logs.
 func New(t testing.TB, name string) *Node {
 	t.Helper()
+	n := &Node{Name: name, IP: IP, dir: newDir(t)}
+	n.install(t)
+	return n
+}
+
+// newDir makes a folder that is gone with the namespaces, and whose path is
+// short enough for sockets.
+func newDir(t testing.TB) string {
+	t.Helper()
 	if !Inside() {
-		t.Fatal("noderig.New needs a TestMain that calls noderig.Main")
+		t.Fatal("noderig needs a TestMain that calls noderig.Main")
 	}
-	// Short enough for the sockets in it, and gone with the namespaces.
-	n := &Node{Name: name, dir: rig.Must(os.MkdirTemp("/run", "node-"))(t)}
+	return rig.Must(os.MkdirTemp("/run", "node-"))(t)
+}
+
+func (n *Node) install(t testing.TB) {
+	t.Helper()
 	n.SharedDir = n.path("shared")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -51,12 +65,11 @@ func New(t testing.TB, name string) *Node {
 			p.Report(t)
 		}
 		if err := errors.Join(err, os.RemoveAll(n.dir)); err != nil {
-			t.Errorf("remove node %s: %v", name, err)
+			t.Errorf("remove node %s: %v", n.Name, err)
 		}
 	})
 	rig.Check(t, os.Mkdir(n.SharedDir, 0o777))
 	rig.Check(t, n.installContainerd(t.Context()))
-	return n
 }
 
 func (n *Node) reportContainers(t testing.TB) {
@@ -83,7 +96,9 @@ func (n *Node) PowerOff() error {
 		p.Kill()
 	}
 	err := errors.Join(n.killShims(), n.killContainers(), n.unmountAll(), os.RemoveAll(n.path("state")))
-	if n.proxyMode != "" {
+	if n.host != nil {
+		n.host.shutDown()
+	} else if n.proxyMode != "" {
 		err = errors.Join(err, n.FlushRules())
 	}
 	return err

@@ -17,7 +17,7 @@ import (
 
 // fetch makes one plain HTTP request. Any status but 200 is an error, which
 // comes with the body.
-func fetch(ctx context.Context, method, url, body string) ([]byte, error) {
+func fetch(ctx context.Context, host Host, method, url, body string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
@@ -25,7 +25,8 @@ func fetch(ctx context.Context, method, url, body string) ([]byte, error) {
 		return nil, err
 	}
 	request.Close = true // an idle connection would count among the server's goroutines
-	response, err := http.DefaultClient.Do(request)
+	client := http.Client{Transport: &http.Transport{DialContext: Dialer(host)}}
+	response, err := client.Do(request)
 	if err != nil {
 		return nil, err
 	}
@@ -40,6 +41,8 @@ func fetch(ctx context.Context, method, url, body string) ([]byte, error) {
 // Admin is the plain HTTP port of a proxy or an agent.
 type Admin struct {
 	AdminAddr string
+
+	host Host // nil for here
 }
 
 // AdminURL returns the port's URL, without a path.
@@ -47,7 +50,7 @@ func (a Admin) AdminURL() string { return "http://" + a.AdminAddr }
 
 // Get returns the body at a path. Any status but 200 is an error.
 func (a Admin) Get(ctx context.Context, path string) (string, error) {
-	body, err := fetch(ctx, http.MethodGet, a.AdminURL()+path, "")
+	body, err := fetch(ctx, a.host, http.MethodGet, a.AdminURL()+path, "")
 	return string(body), err
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"os"
 	"path/filepath"
 )
@@ -22,6 +21,7 @@ type AgentOptions struct {
 	Binary         string   // by default the proxy's
 	Flags          []string // follow the rig's own
 	Env            []string
+	Host           Host // where it runs, and whence its Clients and Admin reach it
 	// NoWait returns as soon as the process runs, for an agent that may never
 	// connect. Its Clients are then nil until AwaitListening or AwaitReady.
 	NoWait bool
@@ -52,6 +52,7 @@ func (p *Proxy) StartAgent(ctx context.Context, options AgentOptions) (*Agent, e
 		return nil, err
 	}
 	a := &Agent{Node: options.Node, DataDir: cmp.Or(options.DataDir, filepath.Join(dir, "data")), Cert: options.Cert, dir: dir}
+	a.Admin.host = options.Host
 	if err := fillAddrs(&a.Addr, &a.AdminAddr); err != nil {
 		return nil, err
 	}
@@ -64,6 +65,7 @@ func (p *Proxy) StartAgent(ctx context.Context, options AgentOptions) (*Agent, e
 		Path:    cmp.Or(options.Binary, p.Path),
 		Args:    args,
 		Env:     options.Env,
+		Host:    options.Host,
 		LogFile: filepath.Join(dir, "log"),
 	})
 	if err = a.Start(); err == nil && !options.NoWait {
@@ -105,13 +107,13 @@ func (a *Agent) args(p *Proxy, options AgentOptions) (args []string, err error) 
 // with or without a link.
 func (a *Agent) AwaitListening(ctx context.Context) error {
 	return a.Await(ctx, func() error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", a.Addr)
+		conn, err := Dialer(a.Host)(ctx, "tcp", a.Addr)
 		if err != nil {
 			return err
 		}
 		_ = conn.Close()
 		if a.Clients == nil {
-			a.Clients, err = loadClients(filepath.Join(a.DataDir, "kubeconfig"), a.dir)
+			a.Clients, err = loadClients(filepath.Join(a.DataDir, "kubeconfig"), a.dir, a.Host)
 		}
 		return err
 	})

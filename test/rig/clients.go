@@ -25,15 +25,19 @@ type Clients struct {
 	Dynamic    dynamic.Interface
 
 	scratch string // a folder for derived kubeconfigs, logs and kubectl's cache
+	host    Host   // whence they connect; nil for here
 }
 
-func loadClients(kubeconfig, scratch string) (*Clients, error) {
+func loadClients(kubeconfig, scratch string, host Host) (*Clients, error) {
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("load %s: %w", kubeconfig, err)
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	c := &Clients{Kubeconfig: kubeconfig, Config: config, scratch: scratch}
+	if host != nil {
+		config.Dial = Dialer(host)
+	}
+	c := &Clients{Kubeconfig: kubeconfig, Config: config, scratch: scratch, host: host}
 	if c.Client, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err
 	}
@@ -43,7 +47,7 @@ func loadClients(kubeconfig, scratch string) (*Clients, error) {
 	return c, nil
 }
 
-func writeClients(scratch string, server *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) (*Clients, error) {
+func writeClients(scratch string, host Host, server *clientcmdapi.Cluster, user *clientcmdapi.AuthInfo) (*Clients, error) {
 	dir, err := os.MkdirTemp(scratch, "client-")
 	if err != nil {
 		return nil, err
@@ -58,12 +62,12 @@ func writeClients(scratch string, server *clientcmdapi.Cluster, user *clientcmda
 	if err != nil {
 		return nil, err
 	}
-	return loadClients(path, dir)
+	return loadClients(path, dir, host)
 }
 
 func (c *Clients) derive(host string, user *clientcmdapi.AuthInfo) (*Clients, error) {
 	server := &clientcmdapi.Cluster{Server: host, CertificateAuthorityData: c.Config.CAData, TLSServerName: c.Config.ServerName}
-	return writeClients(c.scratch, server, user)
+	return writeClients(c.scratch, c.host, server, user)
 }
 
 // WithToken returns clients of the same server that show only a bearer token.
@@ -96,14 +100,14 @@ func (c *Clients) Kubectl(ctx context.Context, args ...string) (string, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
-	var stderr bytes.Buffer
+	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, c.kubectlArgs(args)...)
-	cmd.Env, cmd.Stderr = environment(nil), &stderr
-	out, err := cmd.Output()
+	cmd.Env, cmd.Stdout, cmd.Stderr = environment(nil), &stdout, &stderr
+	err = on(c.host, cmd.Run)
 	if err != nil {
 		err = fmt.Errorf("kubectl %s: %w: %s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
 	}
-	return string(out), err
+	return stdout.String(), err
 }
 
 // KubectlProcess returns a kubectl that is yet to be started, for commands that
@@ -117,5 +121,5 @@ func (c *Clients) KubectlProcess(args ...string) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Process{Name: "kubectl " + strings.Join(args, " "), Path: path, Args: c.kubectlArgs(args), LogFile: log.Name()}, log.Close()
+	return &Process{Name: "kubectl " + strings.Join(args, " "), Path: path, Args: c.kubectlArgs(args), LogFile: log.Name(), Host: c.host}, log.Close()
 }

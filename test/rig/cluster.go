@@ -25,6 +25,8 @@ type ClusterOptions struct {
 	// cluster's CA. Choose its controllers with --controllers in its flags.
 	ControllerManager      bool
 	ControllerManagerFlags []string
+	// Scheduler starts a kube-scheduler.
+	Scheduler bool
 }
 
 // Cluster is an etcd and a kube-apiserver with Node and RBAC authorisation,
@@ -39,6 +41,7 @@ type Cluster struct {
 	Etcd              *Process
 	APIServer         *Process
 	ControllerManager *Process // nil unless asked for
+	Scheduler         *Process // likewise
 
 	etcdURL string
 
@@ -70,7 +73,7 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if err != nil {
 		return err
 	}
-	c.Clients, err = writeClients(c.Dir,
+	c.Clients, err = writeClients(c.Dir, nil,
 		&clientcmdapi.Cluster{Server: "https://" + c.Addr, CertificateAuthorityData: c.CA.CertPEM},
 		&clientcmdapi.AuthInfo{ClientCertificateData: admin.CertPEM, ClientKeyData: admin.KeyPEM})
 	if err != nil {
@@ -96,6 +99,11 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	for _, namespace := range []string{"default", "kube-system"} {
 		// The API server makes these two itself, a moment after it is ready.
 		if err := c.APIServer.Await(ctx, func() error { return c.furnish(ctx, namespace) }); err != nil {
+			return err
+		}
+	}
+	if options.Scheduler {
+		if err := c.startScheduler(); err != nil {
 			return err
 		}
 	}
@@ -182,6 +190,14 @@ func (c *Cluster) startControllerManager(tokenKeyFile string, flags []string) (e
 		return err
 	}
 	return c.ControllerManager.Start()
+}
+
+func (c *Cluster) startScheduler() (err error) {
+	c.Scheduler, err = c.define("kube-scheduler", []string{"--kubeconfig=" + c.Kubeconfig, "--secure-port=0", "--leader-elect=false"})
+	if err != nil {
+		return err
+	}
+	return c.Scheduler.Start()
 }
 
 // AsNode returns clients that reach the API server directly as a node.

@@ -38,7 +38,7 @@ func (c *Cluster) startEtcd(ctx context.Context) error {
 		return err
 	}
 	return c.Etcd.Await(ctx, func() error {
-		_, err := fetch(ctx, http.MethodGet, c.etcdURL+"/health", "")
+		_, err := fetch(ctx, nil, http.MethodGet, c.etcdURL+"/health", "")
 		return err
 	})
 }
@@ -46,7 +46,7 @@ func (c *Cluster) startEtcd(ctx context.Context) error {
 // Compact discards etcd's history. The API server's watch cache keeps its own,
 // so to force its clients to list again, follow with RestartAPIServer.
 func (c *Cluster) Compact(ctx context.Context) error {
-	body, err := fetch(ctx, http.MethodPost, c.etcdURL+"/v3/maintenance/status", "{}")
+	body, err := fetch(ctx, nil, http.MethodPost, c.etcdURL+"/v3/maintenance/status", "{}")
 	if err != nil {
 		return fmt.Errorf("read etcd's revision: %w", err)
 	}
@@ -58,7 +58,7 @@ func (c *Cluster) Compact(ctx context.Context) error {
 	if err := json.Unmarshal(body, &status); err != nil {
 		return fmt.Errorf("read etcd's revision: %w", err)
 	}
-	body, err = fetch(ctx, http.MethodPost, c.etcdURL+"/v3/kv/compaction", fmt.Sprintf(`{"revision":%q}`, status.Header.Revision))
+	body, err = fetch(ctx, nil, http.MethodPost, c.etcdURL+"/v3/kv/compaction", fmt.Sprintf(`{"revision":%q}`, status.Header.Revision))
 	if err != nil && !bytes.Contains(body, []byte("has been compacted")) {
 		return fmt.Errorf("compact etcd: %w", err)
 	}

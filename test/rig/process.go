@@ -23,6 +23,7 @@ type Process struct {
 	Args    []string // without the program's name
 	Env     []string // KEY=VALUE, added to the environment
 	LogFile string   // takes both output streams of every run
+	Host    Host     // where it runs; nil for here
 
 	mu  sync.Mutex
 	run *run // the latest
@@ -58,6 +59,11 @@ func (p *Process) Start() error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(p.Path, p.Args...)
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = environment(p.Env), log, log, childAttributes()
+	if p.Host != nil {
+		// Go kills a child that has a parent-death signal and cannot see its parent.
+		// This one ends with its host.
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	}
 
 	r, started := &run{done: make(chan struct{})}, make(chan error)
 	go func() {
@@ -65,7 +71,7 @@ func (p *Process) Start() error {
 		// thread is held for as long as the child lives.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := cmd.Start()
+		err := on(p.Host, cmd.Start)
 		started <- err
 		if err == nil {
 			r.err = cmd.Wait()

@@ -25,6 +25,9 @@ type ProxyOptions struct {
 	Flags      []string // follow the rig's own
 	Env        []string
 	NoWait     bool // do not wait for /readyz
+	// Addresses are more IP addresses for its certificate. Config must then
+	// have it listen on them.
+	Addresses []string
 }
 
 // Proxy is a running `edgeproxy serve`.
@@ -53,7 +56,7 @@ func (c *Cluster) StartProxy(ctx context.Context, options ProxyOptions) (*Proxy,
 	if err := fillAddrs(&p.Addr, &p.AdminAddr); err != nil {
 		return nil, err
 	}
-	if p.Cert, err = c.CA.Issue(ServerSpec(ProxyHost)); err != nil {
+	if p.Cert, err = c.CA.Issue(ServerSpec(append([]string{ProxyHost}, options.Addresses...)...)); err != nil {
 		return nil, err
 	}
 	p.ConfigFile = filepath.Join(p.Dir, "config.yaml")

@@ -99,6 +99,9 @@ func NewCluster(t testing.TB, options ClusterOptions) *Cluster {
 		if c.ControllerManager != nil {
 			c.ControllerManager.Report(t)
 		}
+		if c.Scheduler != nil {
+			c.Scheduler.Report(t)
+		}
 		if err := c.Close(); err != nil {
 			t.Error(err)
 		}

@@ -34,9 +34,9 @@ test: ## Run the tests that need no root (RACE=1 adds the race detector)
 		go -C $$module test $(RACEFLAG) $(TESTFLAGS) ./... || failed=1; \
 	done; exit $$failed
 
-test-node: ## Run the tests with a real kubelet and kube-proxy (Linux, root)
+test-node: ## Run the tests with real nodes and sites (Linux, root)
 	hack/setup.sh node
-	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 ./test/noderig/... ./test/node/...
+	go test -tags node $(RACEFLAG) $(TESTFLAGS) -p 1 ./test/noderig/... ./test/node/... ./test/site/...
 
 compat: ## Check the checkout against every release (needs git history)
 	hack/setup.sh test

@@ -19,6 +19,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/identity"
+	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/certs"
@@ -66,7 +67,8 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	a.store = store.New(store.Options{
-		Node: store.Caller{Owner: certs.NodeUserPrefix + a.identity.Node()}, Link: a.link, Disk: a.disk, Linger: a.Linger, Log: a.Log,
+		Node: store.Caller{Owner: certs.NodeUserPrefix + a.identity.Node()}, Link: a.link, Disk: a.disk, Linger: a.Linger,
+		Boot: local.BootID(), Log: a.Log,
 	}, contents)
 
 	ports, err := a.listen(ctx)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/wire/watchonly"
+	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
 // clusterPod is the upstream copy of one of the node's own pods. It decodes only
@@ -58,6 +59,19 @@ func (l *Layer) SetPod(key types.NamespacedName, streamed []byte) {
 	default:
 		l.updateReport(key, func(*report) {}) // for the pod's addresses
 	}
+}
+
+// PodQuery is kubelet's query for the node's pods, whose results go to SetPod.
+func (l *Layer) PodQuery() transport.Query {
+	return transport.Query{Resource: corev1.SchemeGroupVersion.WithResource("pods"), FieldSelector: "spec.nodeName=" + l.node}
+}
+
+// Pod returns the cluster's copy of one of the node's own pods, or nil.
+func (l *Layer) Pod(key types.NamespacedName) []byte {
+	if pod := l.pods[key]; pod != nil {
+		return pod.json
+	}
+	return nil
 }
 
 // HasPods reports whether the node has a pod in a namespace.

@@ -58,20 +58,20 @@ type Report struct {
 	Acknowledged uint64
 }
 
-// Report takes kubelet's word. It ignores a pod that is not the node's own.
-func (l *Layer) Report(word Report) (accepted bool) {
+// Report takes kubelet's word, and reports whether that is new. It ignores a pod
+// that is not the node's own.
+func (l *Layer) Report(word Report) (changed bool) {
 	pod := l.pods[word.Pod]
 	if pod == nil || pod.Metadata.UID != word.UID {
 		return false
 	}
-	l.updateReport(word.Pod, func(r *report) {
+	return l.updateReport(word.Pod, func(r *report) {
 		r.Status, r.Acknowledged, r.Rebooted, r.settled = &word.Status, word.Acknowledged, false, 0
 		if word.Acknowledged != 0 {
 			r.addAddresses(r.Status)
 		}
 		l.noteProgress(pod, r)
 	})
-	return true
 }
 
 func (l *Layer) rebooted(key types.NamespacedName) {
@@ -90,7 +90,7 @@ func (l *Layer) statusOf(key types.NamespacedName) *corev1.PodStatus {
 
 // updateReport changes a pod's report, making one if need be. kubelet repeats
 // itself every 10 s without a link, so only a difference is written.
-func (l *Layer) updateReport(key types.NamespacedName, change func(*report)) {
+func (l *Layer) updateReport(key types.NamespacedName, change func(*report)) (changed bool) {
 	pod, r := l.pods[key], l.reports[key]
 	before := disk.JSON(r)
 	if r == nil {
@@ -101,9 +101,11 @@ func (l *Layer) updateReport(key types.NamespacedName, change func(*report)) {
 	change(r)
 	undelivered := r.Status != nil && r.Acknowledged == 0 && len(addressesOf(r.Status)) > 0
 	r.Unlisted = r.Unlisted || undelivered && len(addressesOf(&pod.Status)) == 0
-	if after := disk.JSON(r); after != before {
+	after := disk.JSON(r)
+	if after != before {
 		l.disk.Write(disk.Put(Bucket, reportPrefix+key.String(), []byte(after)))
 	}
+	return after != before
 }
 
 func (l *Layer) dropReport(key types.NamespacedName) {

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -33,7 +35,13 @@ type Collection struct {
 	subscribedToken string // which the running subscription may still be using
 	failure         error  // why the subscription is not running, if that is known
 
-	items            itemMap
+	// upstream is exactly what the proxy sent. It alone is resumed from, and stored.
+	upstream map[types.NamespacedName]transport.Item
+	// sliceNames has the sorted names of each Service's EndpointSlices in upstream.
+	sliceNames map[types.NamespacedName][]string
+	// items are what clients see: upstream, with the local layer laid over it.
+	items itemMap
+
 	position         transport.Position
 	kind             string
 	complete         bool // a sync has ended, perhaps before the agent started
@@ -53,7 +61,7 @@ type Collection struct {
 func (s *Store) newCollection(key collectionKey) *Collection {
 	c := &Collection{
 		store: s, key: key, bucket: bucketOf(key), versions: s.versions.Of(key.Query.Resource.GroupResource()),
-		items: itemMap{},
+		upstream: map[types.NamespacedName]transport.Item{}, sliceNames: map[types.NamespacedName][]string{}, items: itemMap{},
 	}
 	s.collections[key] = c
 	return c
@@ -91,10 +99,7 @@ func (c *Collection) subscribe(token string) {
 	c.newestToken = token
 	switch {
 	case c.subscription == nil:
-		items := make([]transport.Item, 0, len(c.items))
-		for _, item := range c.items {
-			items = append(items, item.Item)
-		}
+		items := slices.Collect(maps.Values(c.upstream))
 		c.subscribedToken, c.subscribed = token, time.Now()
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
 			Query: c.key.Query, Token: token, Sink: sink{c}, Items: items, Position: c.position,
@@ -145,7 +150,9 @@ func (c *Collection) end(cause error) {
 		c.subscription.Close()
 	}
 	delete(c.store.collections, c.key)
-	c.failure, c.complete, c.items, c.history = cause, false, nil, history{}
+	c.upstreamGone()
+	c.failure, c.complete, c.history = cause, false, history{}
+	c.upstream, c.sliceNames, c.items = nil, nil, nil
 	c.notify()
 }
 

@@ -11,11 +11,17 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// Item is one version of one object. It is immutable.
+// Item is one version of one object, as it is served. It is immutable.
 type Item struct {
 	transport.Item
 	// Version is the resourceVersion that local clients see.
 	Version uint64
+	// overlaid says that the local layer has made it differ from upstream.
+	overlaid bool
+}
+
+func (i *Item) sameAs(other *Item) bool {
+	return i.overlaid == other.overlaid && bytes.Equal(i.JSON, other.JSON)
 }
 
 const versionField = `"resourceVersion":"`
@@ -62,4 +68,4 @@ func (i *Item) Served() []byte {
 }
 
 // at returns the same content under another version.
-func (i *Item) at(version uint64) *Item { return &Item{i.Item, version} }
+func (i *Item) at(version uint64) *Item { return &Item{i.Item, version, i.overlaid} }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/internal/agent/versions"
@@ -64,20 +65,26 @@ func (c *Collection) headerOp() disk.Op {
 	return disk.Put(c.bucket, headerKey, []byte(disk.JSON(h)))
 }
 
-// An item is its tag, its local version, a byte of flags and its JSON.
+// An item is its upstream tag, its local version, a byte of flags and its upstream JSON.
 const (
 	itemHead            = 8 + 8 + 1
 	flagOutdatesCluster = 1
+	// flagOverlaid says that the version was given to another copy than upstream's.
+	flagOverlaid = 2
 )
 
 func (c *Collection) itemOp(item *Item) disk.Op {
-	value := make([]byte, itemHead, itemHead+len(item.JSON))
-	binary.BigEndian.PutUint64(value, item.Tag)
+	upstream := c.upstream[item.Key]
+	value := make([]byte, itemHead, itemHead+len(upstream.JSON))
+	binary.BigEndian.PutUint64(value, upstream.Tag)
 	binary.BigEndian.PutUint64(value[8:], item.Version)
 	if c.versions.OutdatesCluster(item.Key) {
-		value[16] = flagOutdatesCluster
+		value[16] |= flagOutdatesCluster
 	}
-	return disk.Put(c.bucket, item.Key.String(), append(value, item.JSON...))
+	if item.overlaid {
+		value[16] |= flagOverlaid
+	}
+	return disk.Put(c.bucket, item.Key.String(), append(value, upstream.JSON...))
 }
 
 // load takes over the disk's contents. The disk has checked that it is whole, so
@@ -92,7 +99,7 @@ func (s *Store) load(contents disk.Contents) {
 		}
 	}
 	loaders := map[string]func(key string, value []byte) error{
-		responses.Bucket: s.responses.Load, versions.Bucket: s.versions.Load,
+		responses.Bucket: s.responses.Load, versions.Bucket: s.versions.Load, local.Bucket: s.local.Load,
 		tokens.IssuedBucket: s.Tokens.LoadIssued, tokens.IdentitiesBucket: s.Tokens.LoadIdentity,
 	}
 	for bucket, load := range loaders {
@@ -136,7 +143,13 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 		}
 		var key types.NamespacedName
 		key.Namespace, key.Name, _ = strings.Cut(name, "/")
-		item := &Item{transport.Item{Key: key, Tag: binary.BigEndian.Uint64(value), JSON: value[itemHead:]}, binary.BigEndian.Uint64(value[8:])}
+		upstream := transport.Item{Key: key, Tag: binary.BigEndian.Uint64(value), JSON: value[itemHead:]}
+		c.setUpstream(upstream)
+		item := &Item{Item: upstream, Version: binary.BigEndian.Uint64(value[8:]), overlaid: value[16]&flagOverlaid != 0}
+		if item.overlaid {
+			// The copy that had this version is lost. startLocal serves one under a new version.
+			item.Tag = ^item.Tag
+		}
 		c.items[key] = item
 		c.versions.Restore(key, clusterVersion(item.JSON), item.Version, item.Tag, value[16]&flagOutdatesCluster != 0)
 	}

@@ -1,11 +1,8 @@
 package store
 
 import (
-	"cmp"
-	"slices"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/versions"
@@ -47,19 +44,8 @@ func (c sink) Update(u transport.Update) {
 		return
 	}
 	defer c.notify()
-	// In the cluster's order, so that as many as possible keep their versions.
-	slices.SortStableFunc(u.Items, func(a, b transport.Item) int {
-		return cmp.Compare(orderOf(a), orderOf(b))
-	})
 	c.supersedeResponses(u)
-	ops := make([]disk.Op, 0, len(u.Items)+2)
-	for _, next := range u.Items {
-		old := c.items[next.Key]
-		ops = append(ops, c.apply(old, next))
-		if old != nil && c.key.Query.Resource.Resource == "secrets" {
-			ops = append(ops, disk.Erase())
-		}
-	}
+	ops := c.apply(u.Items)
 	c.position, c.failure = u.Position, nil
 	if u.Synced {
 		c.synced(u.Kind)
@@ -71,49 +57,30 @@ func (c sink) Update(u transport.Update) {
 	c.syncedSinceStart = c.syncedSinceStart || u.Synced
 }
 
-// orderOf puts deletions last: they have no version, and 0 - 1 wraps around.
-func orderOf(item transport.Item) uint64 { return clusterVersion(item.JSON) - 1 }
-
-func (c *Collection) apply(old *Item, next transport.Item) disk.Op {
-	if next.JSON == nil {
-		c.remove(old)
-		return disk.Delete(c.bucket, next.Key.String())
+// apply takes the proxy's changes, serves them, and returns what to write to disk.
+func (c *Collection) apply(changes []transport.Item) (ops []disk.Op) {
+	var keys, units []types.NamespacedName
+	replaces := false
+	for _, next := range changes {
+		replaces = replaces || c.items.Contains(next.Key)
+		keys, units = append(keys, next.Key), append(units, c.setUpstream(next)...)
 	}
-	item := &Item{Item: next}
-	if old != nil && slices.Equal(old.JSON, next.JSON) {
-		item.Version = old.Version // only its tag is new
-		c.items[next.Key] = item
-		return c.itemOp(item)
+	if c.feedsLocal() {
+		c.feedLocal(changes)
 	}
-	if old != nil && old.UID() != item.UID() {
-		c.remove(old)
-		old = nil
+	ops = c.serve(units)
+	// Deletions come last, since they have no version of the cluster's to keep.
+	for _, next := range changes {
+		if next.JSON == nil {
+			c.remove(c.items[next.Key])
+			ops = append(ops, disk.Delete(c.bucket, next.Key.String()))
+		}
 	}
-
-	cluster, floor := clusterVersion(next.JSON), c.version
-	if !c.complete {
-		floor = c.predecessorVersion // nobody has seen a version of this collection
+	if replaces && c.key.Query.Resource.Resource == "secrets" {
+		ops = append(ops, disk.Erase())
 	}
-	viewChanged := c.complete && old != nil && clusterVersion(old.JSON) == cluster || c.differsFromLive(item)
-	item.Version = c.versions.Assign(next.Key, cluster, next.Tag, viewChanged, floor)
-	c.items[next.Key], c.version = item, max(c.version, item.Version)
-	if old == nil {
-		c.record(Event{watch.Added, item, nil})
-	} else {
-		c.record(Event{watch.Modified, item, old})
-	}
-	return c.itemOp(item)
-}
-
-func (c *Collection) remove(old *Item) {
-	if old == nil {
-		return
-	}
-	delete(c.items, old.Key)
-	if c.complete {
-		c.version = c.versions.Next()
-		c.record(Event{watch.Deleted, old.at(c.version), old})
-	}
+	c.upstreamChanged(keys)
+	return ops
 }
 
 func (c *Collection) synced(kind string) {

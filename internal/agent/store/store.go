@@ -1,12 +1,16 @@
 // Package store is the node's copy of the cluster: a collection for each query
 // that local clients make, with the cached responses and tokens beside them. It
 // serves from memory and mirrors everything to disk.
+//
+// A collection has what the proxy sent (sink.go), and what it serves (served.go).
+// The second is the first, with what the node knows better (local.go) laid over it.
 package store
 
 import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,9 +19,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/internal/agent/versions"
+	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -48,7 +54,9 @@ type Options struct {
 	// Linger is how long something outlives its last reader. Time without a link
 	// does not count: nothing could be fetched again then.
 	Linger time.Duration
-	Log    *slog.Logger
+	// Boot identifies this run of the machine; see local.BootID.
+	Boot string
+	Log  *slog.Logger
 }
 
 // Store is safe for concurrent use.
@@ -62,6 +70,7 @@ type Store struct {
 	collections map[collectionKey]*Collection
 	versions    *versions.Registry
 	responses   *responses.Cache
+	local       *local.Layer
 }
 
 type linkState uint8
@@ -76,12 +85,13 @@ const (
 // subscriptions. Those of pods wait for a reader, who brings the token.
 func New(opts Options, contents disk.Contents) *Store {
 	s := &Store{
-		Options: opts, Tokens: tokens.New(opts.Disk),
+		Options: opts, Tokens: tokens.New(opts.Disk), local: local.New(strings.TrimPrefix(opts.Node.Owner, certs.NodeUserPrefix), opts.Disk),
 		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.load(contents)
+	s.startLocal()
 	for _, c := range s.collections {
 		if c.key.Owner == s.Node.Owner {
 			c.subscribe("")

@@ -33,6 +33,7 @@ func (s *Store) sweep(elapsed time.Duration) map[responses.Key]string {
 	if s.link != online {
 		return nil
 	}
+	s.sweepLocal(elapsed)
 	pods, uids := s.ownPods()
 	inUse := map[*versions.Resource][]versions.Collection{}
 	for _, c := range s.collections {

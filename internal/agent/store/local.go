@@ -1,0 +1,134 @@
+package store
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"edgeproxy.io/edgeproxy/internal/agent/local"
+	"edgeproxy.io/edgeproxy/internal/wire/settings"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// This file has every way in which the local layer changes, each with the served
+// objects that depend on it.
+
+// Report takes kubelet's word on one of the node's pods.
+func (s *Store) Report(word local.Report) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.local.Report(word) {
+		s.podsChanged(word.Pod)
+	}
+}
+
+// KubeletStarted says that kubelet is about to list the node's pods for the first time.
+func (s *Store) KubeletStarted() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.podsChanged(s.local.KubeletStarted()...)
+}
+
+// SetSettings takes the proxy's settings for this node.
+func (s *Store) SetSettings(next settings.Settings) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.local.SetSettings(next) {
+		s.serveAgain(podsResource, everyUnit)
+	}
+}
+
+// AddRoute keeps kube-proxy off an address that the agent dials.
+func (s *Store) AddRoute(route local.Route) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.local.AddRoute(route) {
+		s.serveAgain(servicesResource, everyUnit)
+	}
+}
+
+// Pods returns the best that the node knows of its pods, by namespace and name.
+func (s *Store) Pods() []local.PodState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.local.Pods()
+}
+
+// OwnPod returns the cluster's copy of one of the node's pods, or nil.
+func (s *Store) OwnPod(key types.NamespacedName) []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.local.Pod(key)
+}
+
+// feedsLocal reports whether the collection is kubelet's, of all the node's pods.
+func (c *Collection) feedsLocal() bool {
+	return c.key.Owner == c.store.Node.Owner && c.key.Query == c.store.local.PodQuery()
+}
+
+// startLocal follows load. What the disk has may have been served with other local knowledge.
+func (s *Store) startLocal() {
+	for _, c := range s.collections {
+		if c.feedsLocal() {
+			c.feedLocal(slices.Collect(maps.Values(c.upstream)))
+		}
+	}
+	s.local.Start(s.Boot)
+	s.serveAgain(podsResource, everyUnit)
+	s.serveAgain(servicesResource, everyUnit)
+	s.serveEndpointsAgain(everyUnit)
+}
+
+func (c *Collection) feedLocal(pods []transport.Item) {
+	for _, pod := range pods {
+		c.store.local.SetPod(pod.Key, pod.JSON)
+	}
+}
+
+// upstreamChanged serves again what depends on objects of this collection.
+func (c *Collection) upstreamChanged(keys []types.NamespacedName) {
+	switch {
+	case len(keys) == 0:
+	case c.feedsLocal():
+		c.store.podsChanged(keys...)
+	case c.key.Query.Resource == servicesResource:
+		// Only a pod on the node makes a Service matter to its endpoints.
+		keys = slices.DeleteFunc(keys, func(key types.NamespacedName) bool { return !c.store.local.HasPods(key.Namespace) })
+		if len(keys) > 0 {
+			c.store.serveEndpointsAgain(sets.New(keys...).Has)
+		}
+	}
+}
+
+// upstreamGone is upstreamChanged for a collection that has left the store.
+func (c *Collection) upstreamGone() {
+	keys := slices.Collect(maps.Keys(c.upstream))
+	if c.feedsLocal() {
+		for _, key := range keys {
+			c.store.local.SetPod(key, nil)
+		}
+	}
+	c.upstreamChanged(keys)
+}
+
+func (s *Store) sweepLocal(elapsed time.Duration) { s.podsChanged(s.local.Sweep(elapsed)...) }
+
+func (s *Store) podsChanged(pods ...types.NamespacedName) {
+	if len(pods) == 0 {
+		return
+	}
+	namespaces := sets.New[string]()
+	for _, pod := range pods {
+		namespaces.Insert(pod.Namespace)
+	}
+	s.serveAgain(podsResource, sets.New(pods...).Has)
+	s.serveEndpointsAgain(func(service types.NamespacedName) bool { return namespaces.Has(service.Namespace) })
+}
+
+func (s *Store) serveEndpointsAgain(affected func(service types.NamespacedName) bool) {
+	s.serveAgain(slicesResource, affected)
+	s.serveAgain(endpointsResource, affected)
+}

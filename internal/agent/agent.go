@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/version"
+	"edgeproxy.io/edgeproxy/internal/wire/settings"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -93,7 +95,7 @@ func (a *agent) prepare() (err error) {
 	}
 	a.link = newLink()
 	if a.link.Client, err = transport.NewClient(transport.ClientOptions{
-		Servers: a.Servers, TLS: a.clientTLS, Proxy: http.ProxyFromEnvironment, Dial: a.link.dial, Log: a.Log,
+		Servers: a.Servers, TLS: a.clientTLS, Proxy: http.ProxyFromEnvironment, Dial: a.dial, Settings: a.takeSettings, Log: a.Log,
 		LinkChanged: func(err error) {
 			a.link.changed(err)
 			a.store.LinkChanged(err)
@@ -111,6 +113,15 @@ func (a *agent) prepare() (err error) {
 	return err
 }
 
+func (a *agent) takeSettings(encoded []byte) {
+	var next settings.Settings
+	if err := json.Unmarshal(encoded, &next); err != nil {
+		a.Log.Warn("ignoring the proxy's settings", "error", err)
+		return
+	}
+	a.store.SetSettings(next)
+}
+
 func (a *agent) clientTLS() (*tls.Config, error) {
 	certificate, err := a.identity.Certificate()
 	if err != nil {
@@ -126,12 +137,13 @@ func (a *agent) clientTLS() (*tls.Config, error) {
 func (a *agent) serve(ctx context.Context, ports *ports) error {
 	registry := httpserver.NewRegistry()
 	a.registerMetrics(registry)
-	handler := api.New(api.Options{Store: a.store, Link: a.link, CA: a.ca.PEM(), Metrics: registry, Log: a.Log})
+	handler := api.New(api.Options{Store: a.store, Link: a.link, Uplink: a.link, CA: a.ca.PEM(), Metrics: registry, Log: a.Log})
 	serverTLS := a.serverTLS()
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.disk.Run(ctx) })
 	group.Go(func() error { return a.identity.Run(ctx) })
+	group.Go(func() error { a.findRoutes(ctx); return nil })
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
 	group.Go(func() error { keepHeapSmall(ctx); return nil })

@@ -22,6 +22,10 @@ type link struct {
 	*transport.Client
 	sent, received, connects atomic.Int64
 	cause                    atomic.Pointer[error]
+	// roundTrip is how long the last dial or DoUnlessSilent took, in nanoseconds.
+	roundTrip atomic.Int64
+	// silentAt is what received was when the link was last found silent.
+	silentAt atomic.Int64
 
 	attempted chan struct{} // closed when the first attempt has ended, or taken too long
 	attempt   func()
@@ -32,6 +36,7 @@ func newLink() *link {
 	l.attempt = sync.OnceFunc(func() { close(l.attempted) })
 	time.AfterFunc(firstAttemptWait, l.attempt)
 	l.cause.Store(new(errors.New("connecting")))
+	l.silentAt.Store(-1)
 	return l
 }
 
@@ -55,10 +60,12 @@ func (l *link) Do(ctx context.Context, request transport.Request) (transport.Res
 }
 
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	began := time.Now()
 	conn, err := transport.Dial(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
+	l.roundTrip.Store(int64(time.Since(began)))
 	return countedConn{conn, l}, nil
 }
 

@@ -28,6 +28,8 @@ type Step struct {
 	// NodeSelector limits the step to some nodes. Nil selects all.
 	NodeSelector labels.Selector
 	OnError      OnError
+	// Type is the name of the filter's Type. It may be empty.
+	Type string
 }
 
 // Verdict is what one step did to one object.

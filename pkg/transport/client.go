@@ -45,7 +45,10 @@ type ClientOptions struct {
 	// LinkChanged, if set, is called with nil on each connect, and with the cause
 	// after each lost connection and failed attempt.
 	LinkChanged func(error)
-	Log         *slog.Logger
+	// Settings, if set, is called with what the proxy gives Session.SetSettings.
+	// The bytes are valid only during the call.
+	Settings func([]byte)
+	Log      *slog.Logger
 }
 
 // Client is the node's end of the link. It connects again whenever it must, and
@@ -94,6 +97,9 @@ func NewClient(opts ClientOptions) (*Client, error) {
 	if opts.LinkChanged == nil {
 		opts.LinkChanged = func(error) {}
 	}
+	if opts.Settings == nil {
+		opts.Settings = func([]byte) {}
+	}
 	if opts.Dial == nil {
 		opts.Dial = Dial
 	}
@@ -128,6 +134,15 @@ func (c *Client) Connected() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.conn != nil
+}
+
+// Ping makes the proxy send something, if the link is up. It does not wait for that.
+func (c *Client) Ping() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn != nil {
+		c.conn.link.send(record(recPing, nil))
+	}
 }
 
 // retryDelay returns the wait after the given number of failures in a row: from a
@@ -308,6 +323,11 @@ func (conn *connection) handle(t recordType, body *scanner) error {
 		return conn.handleEnd(body)
 	case recResponse:
 		return conn.handleResponse(body)
+	case recSettings:
+		if settings := body.bytes(); !body.failed {
+			conn.client.opts.Settings(settings)
+		}
+		return body.err("settings")
 	}
 	return nil
 }

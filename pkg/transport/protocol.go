@@ -71,6 +71,7 @@ const (
 	recSummary  recordType = 39 // stream, a digest for each bucket
 	recEnd      recordType = 40 // stream, Status
 	recResponse recordType = 41 // call, response
+	recSettings recordType = 42 // the node's settings
 )
 
 // Websocket close codes, beyond the standard ones.

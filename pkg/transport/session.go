@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"sync"
@@ -43,6 +44,7 @@ type Session struct {
 	pings       []ping // unanswered, oldest first
 	lastPing    time.Time
 	roundTrip   time.Duration
+	settings    []byte // as last sent
 }
 
 type ping struct {
@@ -74,6 +76,17 @@ func (s *Session) Dismiss(reason error) { s.link.close(websocket.CloseGoingAway,
 
 // Refuse ends the session of a node that may no longer be connected.
 func (s *Session) Refuse(reason error) { s.link.close(closeRefused, reason) }
+
+// SetSettings sends the node a short document for ClientOptions.Settings, unless
+// this session has sent the same last.
+func (s *Session) SetSettings(settings []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !bytes.Equal(settings, s.settings) {
+		s.settings = settings
+		s.link.send(record(recSettings, fields{}.bytes(settings)))
+	}
+}
 
 // SessionStats describe a session at one moment.
 type SessionStats struct {

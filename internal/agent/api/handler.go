@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
 
+	"edgeproxy.io/edgeproxy/internal/agent/kubelet"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -21,10 +22,16 @@ type Link interface {
 	Do(context.Context, transport.Request) (transport.Response, error)
 }
 
+// Uplink is a Link that can give up early; see the agent's link.
+type Uplink interface {
+	DoUnlessSilent(context.Context, transport.Request) (transport.Response, error)
+}
+
 // Options are what a Handler needs. All are required.
 type Options struct {
-	Store *store.Store
-	Link  Link
+	Store  *store.Store
+	Link   Link
+	Uplink Uplink
 	// CA is the agent's own, in PEM. Pods are made to trust it.
 	CA      []byte
 	Metrics prometheus.Registerer
@@ -38,11 +45,12 @@ type Handler struct {
 	// unknownTokens bounds the link's bytes that unknown tokens can use up.
 	unknownTokens *rate.Limiter
 	answers       *prometheus.CounterVec
+	kubelet       *kubelet.Listener
 }
 
 // New returns a Handler.
 func New(opts Options) *Handler {
-	h := &Handler{Options: opts, unknownTokens: rate.NewLimiter(2, 100)}
+	h := &Handler{Options: opts, unknownTokens: rate.NewLimiter(2, 100), kubelet: kubelet.NewListener(opts.Store)}
 	h.answers = promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_requests_total", Help: "Requests of local clients, by where the answer came from.",
 	}, []string{"source"})
@@ -57,11 +65,15 @@ type request struct {
 	caller store.Caller
 	info   *apirequest.Info
 	format format
+	// Link stands in for the Handler's, so that one request can have its own.
+	Link Link
+	// onObject, if set, sees the JSON of an answer that is one object.
+	onObject func([]byte)
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache, private")
-	q := &request{Handler: h, w: w, r: r}
+	q := &request{Handler: h, w: w, r: r, Link: h.Link}
 	if err := q.serve(r.Context()); err != nil {
 		h.answers.WithLabelValues("error").Inc()
 		h.Log.Debug("a request failed", "method", r.Method, "path", r.URL.Path, "error", err)
@@ -86,6 +98,7 @@ func (q *request) serve(ctx context.Context) (err error) {
 	if q.format, err = negotiate(q.r.Header.Get("Accept"), q.info); err != nil {
 		return err
 	}
+	q.listenToKubelet()
 	switch q.info.Verb {
 	case "list", "watch":
 		return q.serveCollection(ctx)

@@ -101,6 +101,10 @@ func (q *request) localise(object []byte, view string) []byte {
 		// These have the version of the stored object, but other content.
 		local = q.Store.LocalVersion(q.info.GR(), key, cluster)
 	default:
+		// A hash that the proxy does not know keeps local knowledge from being written back.
+		if served, changed := q.Store.ServeLive(q.info.GVR(), key, object); changed {
+			object, view = served, viewhash.Of(served)
+		}
 		local = q.Store.RecordLive(q.info.GVR(), key, cluster, object, view)
 	}
 	if local != cluster {

@@ -23,6 +23,9 @@ import (
 
 // writeObject answers with one object.
 func (q *request) writeObject(ctx context.Context, code int, object []byte) error {
+	if q.onObject != nil {
+		q.onObject(object)
+	}
 	f, kind := q.format, kindOf(object)
 	switch {
 	case kind.Kind == "Status":

@@ -68,7 +68,7 @@ func (d *decoder) step(n *yaml.Node, path string, registry *filter.Registry) (fi
 		d.noteIdentityFilter(filterType, path, options)
 		return nil
 	})
-	step := filter.Step{Name: cmp.Or(keys.Name, filterType.Name()), Filter: built, OnError: keys.OnError}
+	step := filter.Step{Name: cmp.Or(keys.Name, filterType.Name()), Filter: built, OnError: keys.OnError, Type: filterType.Name()}
 	if err != nil && !errors.Is(err, reported) {
 		// An error that starts with an option's key gets that key's line.
 		key, _, _ := strings.Cut(err.Error(), ":")

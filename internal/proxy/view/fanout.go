@@ -77,6 +77,7 @@ func (v *Views) nodeChanged(cs *chainState, change cache.Change) {
 			continue
 		}
 		v.joinCohort(cs.chain, s)
+		cs.sendSettings(s)
 		for _, o := range s.store.List(s.selector.Query) {
 			s.evaluate(cs.shared, o)
 		}

@@ -188,6 +188,7 @@ func (v *Views) register(s *subscription) *node {
 	s.node = v.nodes[name]
 	s.node.subscriptions[s] = true
 	v.joinCohort(cs.chain, s)
+	cs.sendSettings(s)
 	return s.node
 }
 

@@ -68,6 +68,7 @@ type Views struct {
 
 // chainState is a chain with its results and the stores that it reads. A reload replaces it whole.
 type chainState struct {
+	steps  []filter.Step
 	chain  *filter.Chain
 	shared *filter.Shared[*result]
 	stores map[schema.GroupVersionResource]*cache.Store
@@ -126,7 +127,7 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	if err != nil {
 		return err
 	}
-	next := &chainState{chain: chain, shared: filter.NewShared(chain, v.Cache, v.newResult), stores: map[schema.GroupVersionResource]*cache.Store{}}
+	next := &chainState{steps: steps, chain: chain, shared: filter.NewShared(chain, v.Cache, v.newResult), stores: map[schema.GroupVersionResource]*cache.Store{}}
 	for _, resource := range chain.Reads() {
 		next.stores[resource] = v.Cache.Acquire(resource)
 	}
@@ -145,6 +146,7 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 		for _, n := range v.nodes {
 			for s := range n.subscriptions {
 				v.joinCohort(chain, s)
+				next.sendSettings(s)
 			}
 		}
 	})

@@ -1,0 +1,190 @@
+// Package kubelet works out the status that kubelet has given each pod, from its
+// calls to the API, whether or not those reach the cluster.
+//
+// To report a status, kubelet gets the pod, and patches it with the difference
+// from that copy. So a patch means nothing on top of the previous one, and a get
+// with no patch after it says that the copy's status is right.
+package kubelet
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"sync"
+	"time"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"edgeproxy.io/edgeproxy/internal/agent/local"
+	"edgeproxy.io/edgeproxy/pkg/transport"
+)
+
+// patchWait is how long after a get its patch may come. kubelet sends it at once.
+const patchWait = 2 * time.Second
+
+// Pods are the node's own; see store.Store.
+type Pods interface {
+	// OwnPod returns the cluster's copy of a pod, or nil if it is not the node's.
+	OwnPod(types.NamespacedName) []byte
+	Report(local.Report)
+}
+
+// Listener follows one node's calls. It is safe for concurrent use.
+type Listener struct {
+	pods Pods
+
+	mu   sync.Mutex
+	gets map[types.NamespacedName]*get // those that may still be followed by a patch
+}
+
+type get struct {
+	pod     []byte
+	timeout *time.Timer
+}
+
+// NewListener returns a Listener that reports to pods.
+func NewListener(pods Pods) *Listener {
+	return &Listener{pods: pods, gets: map[types.NamespacedName]*get{}}
+}
+
+// Got takes the pod that kubelet's get returned. live says that it came from the cluster.
+func (l *Listener) Got(key types.NamespacedName, pod []byte, live bool) {
+	l.takeGet(key)
+	if l.pods.OwnPod(key) == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	g := &get{pod: pod}
+	g.timeout = time.AfterFunc(patchWait, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.gets[key] != g {
+			return
+		}
+		delete(l.gets, key)
+		if decoded, err := decode(pod); err == nil {
+			word := local.Report{Pod: key, UID: decoded.UID, Status: decoded.Status}
+			if live {
+				word.Acknowledged = versionOf(decoded)
+			}
+			l.pods.Report(word)
+		}
+	})
+	l.gets[key] = g
+}
+
+func (l *Listener) takeGet(key types.NamespacedName) (pod []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	g := l.gets[key]
+	if g == nil {
+		return nil
+	}
+	g.timeout.Stop()
+	delete(l.gets, key)
+	return g.pod
+}
+
+// Patch takes the node's patch of a pod's status, before it is sent. The result
+// takes the cluster's response, or the zero value if there was none, and says why
+// the patch was not taken as kubelet's word.
+func (l *Listener) Patch(key types.NamespacedName, kind types.PatchType, patch []byte) func(transport.Response) error {
+	got := l.takeGet(key)
+	return func(response transport.Response) error {
+		accepted := response.Code == http.StatusOK
+		if !accepted && !unanswered(response) {
+			return fmt.Errorf("the cluster answered %d", response.Code)
+		}
+		base := got
+		switch own := l.pods.OwnPod(key); {
+		case own == nil:
+			return errors.New("the pod is not this node's")
+		case base == nil:
+			base = own
+		}
+		pod, err := patched(base, kind, patch)
+		if !accepted {
+			if err == nil {
+				l.pods.Report(local.Report{Pod: key, UID: pod.UID, Status: pod.Status})
+			}
+			return err
+		}
+
+		stored, storedErr := decode(response.Body)
+		if storedErr != nil {
+			return storedErr
+		}
+		// The stored pod may have a verdict that came between the get and the patch.
+		if got == nil || err != nil {
+			pod = stored
+		}
+		l.pods.Report(local.Report{Pod: key, UID: pod.UID, Status: pod.Status, Acknowledged: versionOf(stored)})
+		return nil
+	}
+}
+
+// unanswered reports whether the cluster said nothing about the patch itself.
+func unanswered(response transport.Response) bool {
+	return response.Code == 0 || response.Code == http.StatusTooManyRequests || response.Code >= http.StatusInternalServerError
+}
+
+func patched(base []byte, kind types.PatchType, patch []byte) (*corev1.Pod, error) {
+	var merged []byte
+	var err error
+	switch kind {
+	case types.StrategicMergePatchType:
+		merged, err = strategicpatch.StrategicMergePatch(base, patch, corev1.Pod{})
+	case types.MergePatchType:
+		merged, err = jsonpatch.MergePatch(base, patch)
+	default:
+		err = fmt.Errorf("kubelet sends no patches of the type %q", kind)
+	}
+	if err != nil {
+		return nil, err
+	}
+	pod, err := decode(merged)
+	if err != nil {
+		return nil, err
+	}
+	return pod, check(&pod.Status)
+}
+
+func decode(data []byte) (*corev1.Pod, error) {
+	pod := &corev1.Pod{}
+	return pod, json.Unmarshal(data, pod)
+}
+
+func versionOf(pod *corev1.Pod) uint64 {
+	version, _ := strconv.ParseUint(pod.ResourceVersion, 10, 64) // 0 counts as not acknowledged
+	return version
+}
+
+// check stands in for the API server, for what goes into endpoints.
+func check(status *corev1.PodStatus) error {
+	if len(status.Conditions) == 0 {
+		return errors.New("the status has no conditions")
+	}
+	for _, c := range status.Conditions {
+		known := c.Status == corev1.ConditionTrue || c.Status == corev1.ConditionFalse || c.Status == corev1.ConditionUnknown
+		if !known && (c.Type == corev1.PodReady || c.Type == corev1.ContainersReady) {
+			return fmt.Errorf("the condition %s has the status %q", c.Type, c.Status)
+		}
+	}
+	addresses := status.PodIPs
+	if status.PodIP != "" {
+		addresses = append([]corev1.PodIP{{IP: status.PodIP}}, addresses...)
+	}
+	for _, address := range addresses {
+		if ip, err := netip.ParseAddr(address.IP); err != nil || ip.IsUnspecified() || ip.Zone() != "" {
+			return fmt.Errorf("%q is not a pod's address", address.IP)
+		}
+	}
+	return nil
+}

@@ -15,10 +15,12 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/events"
 	"edgeproxy.io/edgeproxy/internal/agent/identity"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
@@ -29,6 +31,9 @@ import (
 	"edgeproxy.io/edgeproxy/internal/wire/settings"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
+
+// storeFile is in the data folder.
+const storeFile = "store.db"
 
 // Options are the agent's flags.
 type Options struct {
@@ -46,22 +51,25 @@ type Options struct {
 
 type agent struct {
 	Options
-	identity *identity.Identity
-	roots    *certs.Pool
-	ca       *localca.CA
-	disk     *disk.Store
-	store    *store.Store
-	link     *link
+	identity    *identity.Identity
+	roots       *certs.Pool
+	ca          *localca.CA
+	disk        *disk.Store
+	store       *store.Store
+	events      *events.Queue
+	link        *link
+	linkHistory *linkHistory
+	metrics     *prometheus.Registry
 }
 
 // Run serves until ctx ends. It needs no link to start.
 func Run(ctx context.Context, opts Options) (err error) {
-	a := &agent{Options: opts}
+	a := &agent{Options: opts, linkHistory: newLinkHistory(), metrics: httpserver.NewRegistry()}
 	if err := a.prepare(); err != nil {
 		return err
 	}
 	var contents disk.Contents
-	if a.disk, contents, err = disk.Open(filepath.Join(a.DataDir, "store.db"), a.Log); err != nil {
+	if a.disk, contents, err = disk.Open(filepath.Join(a.DataDir, storeFile), a.Log); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.disk.Close()) }()
@@ -72,6 +80,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		Node: store.Caller{Owner: certs.NodeUserPrefix + a.identity.Node()}, Link: a.link, Disk: a.disk, Linger: a.Linger,
 		Boot: local.BootID(), Log: a.Log,
 	}, contents)
+	a.events = events.New(events.Options{Link: a.link, Disk: a.disk, Metrics: a.metrics, Log: a.Log}, contents[events.Bucket])
 
 	ports, err := a.listen(ctx)
 	defer ports.close()
@@ -97,8 +106,10 @@ func (a *agent) prepare() (err error) {
 	if a.link.Client, err = transport.NewClient(transport.ClientOptions{
 		Servers: a.Servers, TLS: a.clientTLS, Proxy: http.ProxyFromEnvironment, Dial: a.dial, Settings: a.takeSettings, Log: a.Log,
 		LinkChanged: func(err error) {
+			a.linkHistory.changed(err)
 			a.link.changed(err)
 			a.store.LinkChanged(err)
+			a.events.LinkChanged(err)
 		},
 	}); err != nil {
 		return fmt.Errorf("--server: %w", err)
@@ -135,9 +146,10 @@ func (a *agent) clientTLS() (*tls.Config, error) {
 }
 
 func (a *agent) serve(ctx context.Context, ports *ports) error {
-	registry := httpserver.NewRegistry()
-	a.registerMetrics(registry)
-	handler := api.New(api.Options{Store: a.store, Link: a.link, Uplink: a.link, CA: a.ca.PEM(), Metrics: registry, Log: a.Log})
+	a.registerMetrics(a.metrics)
+	handler := api.New(api.Options{
+		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(), Metrics: a.metrics, Log: a.Log,
+	})
 	serverTLS := a.serverTLS()
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -147,6 +159,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
 	group.Go(func() error { keepHeapSmall(ctx); return nil })
+	group.Go(func() error { a.events.Run(ctx); return nil })
 	for _, port := range ports.api {
 		group.Go(func() error {
 			return httpserver.Run(ctx, &http.Server{
@@ -156,7 +169,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 		})
 	}
 	if ports.admin != nil {
-		admin := httpserver.New(httpserver.NewMux(registry, a.link.ready))
+		admin := httpserver.New(httpserver.NewMux(a.metrics, a.link.ready))
 		group.Go(func() error { return httpserver.Run(ctx, admin, ports.admin) })
 	}
 	return group.Wait()

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/test/noderig"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
@@ -76,14 +77,18 @@ func (s scenario) requireOnly(v service, from noderig.Network, pod string) {
 }
 
 // events: what kubelet reports during an outage reaches the cluster afterwards.
+// Until then `edgeproxy status` has it.
 func (s scenario) events() {
 	site, node := s.newNode(rig.AgentOptions{})
 	s.startWeb(node, s.newService("web"), "web")
+	s.create(node.Pod(s.namespace, "crasher", noderig.Container("main", "until [ -e /shared/crash ]; do sleep 1; done; exit 1")))
+	s.awaitPod("crasher", true)
 
 	// The pod is healthy again before the link returns, so kubelet will not repeat itself.
 	s.goOffline(site)
 	failed := s.turn(node, "web", false)
 	healed := s.turn(node, "web", true)
+	s.crashOffline(node, "crasher")
 	s.goOnline(site)
 	returned := time.Now()
 
@@ -109,4 +114,24 @@ func (s scenario) events() {
 	if at := found.FirstTimestamp.Time; at.Before(failed.Add(-10*time.Second)) || at.After(healed) || found.Source.Host != node.Name {
 		s.Errorf("the Event should be from %s, between %s and %s: %+v", node.Name, failed, healed, found)
 	}
+}
+
+// crashOffline makes a pod crash at each start, and waits until `edgeproxy status` says so.
+func (s scenario) crashOffline(node *noderig.SiteNode, name string) {
+	s.Helper()
+	rig.Check(s, node.WriteShared("crash", ""))
+	s.await("edgeproxy status shows the crash", func() error {
+		report, err := node.Agent.Status(s.Context())
+		if err != nil {
+			return err
+		}
+		crashed := slices.ContainsFunc(report.Pods, func(pod agentstatus.Pod) bool {
+			failed := pod.Status == "Error" || pod.Status == "CrashLoopBackOff"
+			return pod.Name == name && failed && pod.ReadyContainers == 0 && pod.Restarts > 0 && pod.Unreported
+		})
+		if !crashed || report.Link.Connected || report.Link.Error == "" || report.Store.QueuedEvents == 0 {
+			return fmt.Errorf("it reports %+v", report)
+		}
+		return nil
+	})
 }

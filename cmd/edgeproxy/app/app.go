@@ -68,6 +68,7 @@ func newCommand(extra ...filter.Type) *cobra.Command {
 		newNodesCommand(),
 		newRenderCommand(env),
 		newServeCommand(env),
+		newStatusCommand(),
 		newValidateCommand(env),
 		newVersionCommand(),
 	)

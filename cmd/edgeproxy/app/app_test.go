@@ -71,6 +71,10 @@ func TestUsageErrors(t *testing.T) {
 		"version --log-format xml":  "use text or json",
 		"render --config GOOD -f -": "--node NAME",
 
+		"status":                          "--data-dir DIR",
+		"status --data-dir EMPTY":         "the folder of an agent",
+		"status --data-dir EMPTY -o yaml": "use json",
+
 		"render --config GOOD --node A -f -":                              "not a node name",
 		"render --config GOOD --node a":                                   "no objects",
 		"render --config GOOD --node a -f - -o wide":                      "use yaml or json",

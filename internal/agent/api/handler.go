@@ -11,9 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
 
+	"edgeproxy.io/edgeproxy/internal/agent/events"
 	"edgeproxy.io/edgeproxy/internal/agent/kubelet"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -32,6 +34,8 @@ type Options struct {
 	Store  *store.Store
 	Link   Link
 	Uplink Uplink
+	Events *events.Queue
+	Status func() agentstatus.Report
 	// CA is the agent's own, in PEM. Pods are made to trust it.
 	CA      []byte
 	Metrics prometheus.Registerer
@@ -43,14 +47,16 @@ type Options struct {
 type Handler struct {
 	Options
 	// unknownTokens bounds the link's bytes that unknown tokens can use up.
-	unknownTokens *rate.Limiter
-	answers       *prometheus.CounterVec
-	kubelet       *kubelet.Listener
+	unknownTokens   *rate.Limiter
+	answers         *prometheus.CounterVec
+	kubelet         *kubelet.Listener
+	kubeletWarnings *rate.Limiter
 }
 
 // New returns a Handler.
 func New(opts Options) *Handler {
 	h := &Handler{Options: opts, unknownTokens: rate.NewLimiter(2, 100), kubelet: kubelet.NewListener(opts.Store)}
+	h.kubeletWarnings = rate.NewLimiter(rate.Every(kubeletWarningEvery), 1)
 	h.answers = promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_requests_total", Help: "Requests of local clients, by where the answer came from.",
 	}, []string{"source"})
@@ -83,6 +89,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // serve returns an error only if it has written nothing.
 func (q *request) serve(ctx context.Context) (err error) {
+	if name, ok := healthCheck(q.r); ok {
+		return q.serveHealth(ctx, name)
+	}
 	if q.caller, err = q.authenticate(ctx, q.r); err != nil {
 		return err
 	}
@@ -92,13 +101,19 @@ func (q *request) serve(ctx context.Context) (err error) {
 	if err := q.info.CheckHeader(q.r.Header); err != nil {
 		return err
 	}
+	if q.info.Path == agentstatus.Path {
+		return q.serveStatus()
+	}
 	if !q.info.Objects() {
+		q.warnIfStale()
 		return q.serveOpaque(ctx)
 	}
 	if q.format, err = negotiate(q.r.Header.Get("Accept"), q.info); err != nil {
 		return err
 	}
 	q.listenToKubelet()
+	q.queueEvents()
+	q.warnIfStale()
 	switch q.info.Verb {
 	case "list", "watch":
 		return q.serveCollection(ctx)

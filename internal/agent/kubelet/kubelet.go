@@ -135,9 +135,14 @@ func unanswered(response transport.Response) bool {
 	return response.Code == 0 || response.Code == http.StatusTooManyRequests || response.Code >= http.StatusInternalServerError
 }
 
-func patched(base []byte, kind types.PatchType, patch []byte) (*corev1.Pod, error) {
+func patched(base []byte, kind types.PatchType, patch []byte) (pod *corev1.Pod, err error) {
+	defer func() {
+		// strategicpatch panics on a merge key that is a list or an object.
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the patch is malformed: %v", cause)
+		}
+	}()
 	var merged []byte
-	var err error
 	switch kind {
 	case types.StrategicMergePatchType:
 		merged, err = strategicpatch.StrategicMergePatch(base, patch, corev1.Pod{})
@@ -149,8 +154,7 @@ func patched(base []byte, kind types.PatchType, patch []byte) (*corev1.Pod, erro
 	if err != nil {
 		return nil, err
 	}
-	pod, err := decode(merged)
-	if err != nil {
+	if pod, err = decode(merged); err != nil {
 		return nil, err
 	}
 	return pod, check(&pod.Status)

@@ -1,0 +1,46 @@
+package local
+
+import (
+	"testing"
+	"time"
+)
+
+func TestAReportLastsUntilTheClusterAgrees(t *testing.T) {
+	n := newNode(t)
+	n.upstream("a", running(true, "10.0.0.1"))
+	n.kubelet("a", running(false, "10.0.0.1"))
+	if dropped := n.Sweep(time.Hour); len(dropped) > 0 || n.Pods()[0].Ready || !n.Pods()[0].Unreported {
+		t.Fatalf("while the cluster disagrees, %v were dropped and the state is %+v", dropped, n.Pods())
+	}
+	n.upstream("a", running(false, "10.0.0.1"))
+	if dropped := n.Sweep(settleTime - time.Second); len(dropped) > 0 {
+		t.Error("it was dropped before the endpoint controllers could follow")
+	}
+	if dropped := n.Sweep(time.Second); len(dropped) != 1 || n.Pods()[0].Ready || n.Pods()[0].Unreported {
+		t.Errorf("in the end %v were dropped and the state is %+v", dropped, n.Pods())
+	}
+}
+
+func TestALaterStatusInTheClusterReplacesADeliveredReport(t *testing.T) {
+	n := newNode(t)
+	n.upstream("a", running(true, "10.0.0.1"))
+	n.Report(Report{Pod: key("a"), UID: "a", Status: running(false, "10.0.0.1"), Acknowledged: 3})
+	n.upstream("a", running(true, "10.0.0.1"))
+	if n.Pods()[0].Ready {
+		t.Error("an older copy replaced the report")
+	}
+	n.version = 3
+	n.upstream("a", running(true, "10.0.0.1"))
+	if !n.Pods()[0].Ready {
+		t.Error("a newer copy did not replace the report")
+	}
+}
+
+func TestARepeatedReportIsNotWritten(t *testing.T) {
+	n := newNode(t)
+	n.upstream("a", running(true, "10.0.0.1"))
+	first, writes := n.kubelet("a", running(false, "10.0.0.1")), n.disk.writes
+	if second := n.kubelet("a", running(false, "10.0.0.1")); !first || second || n.disk.writes != writes {
+		t.Errorf("the reports were new: %t, %t; the second made %d writes", first, second, n.disk.writes-writes)
+	}
+}

@@ -44,6 +44,9 @@ func (h *linkHistory) status() agentstatus.Link {
 	return link
 }
 
+// Silent reports whether a ping has gone unanswered, and nothing has arrived since.
+func (l *link) Silent() bool { return l.silentAt.Load() == l.received.Load() }
+
 func messageOf(err error) string {
 	if err == nil {
 		return ""
@@ -57,6 +60,9 @@ func (a *agent) status() agentstatus.Report {
 		Node: a.identity.Node(), Version: version.String(), Link: a.linkHistory.status(),
 		Store: agentstatus.Store{QueuedEvents: a.events.Len(), Error: messageOf(a.disk.Err())},
 		Pods:  []agentstatus.Pod{},
+	}
+	if report.Link.Connected && a.link.Silent() {
+		report.Link.Error = "the proxy has stopped answering; the link will be given up within 30 s"
 	}
 	report.Store.Collections, report.Store.Objects = a.store.Size()
 	if file, err := os.Stat(filepath.Join(a.DataDir, storeFile)); err == nil {

@@ -54,12 +54,20 @@ func TestOnlyStaleAnswersCarryAWarning(t *testing.T) {
 	}
 	expect("online", all, false)
 
-	s.cut(e)
-	expect("offline", all, true)
-	s.same("the warning of a 503", s.get(e.Clients, s.core("services")).is(http.StatusServiceUnavailable).warnings(), "")
+	// It is kubelet's get of a pod that finds the link silent.
 	asKubelet := func() string { return s.get(e.Clients, s.core("pods/app"), "User-Agent", "kubelet/v1.34.3").warnings() }
+	e.link.Stall()
 	s.contains("kubelet's first warning", asKubelet(), "may be stale")
 	s.same("kubelet's second warning", asKubelet(), "")
+	expect("on a silent link", []string{ownPods(e.Node)}, true)
+	s.contains("the status", rig.Must(e.StatusText(t.Context()))(t), "stopped answering")
+
+	s.cut(e)
+	expect("offline", all, true)
+	kubectl := rig.NewProcess(t, rig.Must(e.KubectlProcess("get", "pods", "-A", "--field-selector", "spec.nodeName="+e.Node))(t))
+	rig.Check(t, kubectl.Wait(t.Context()))
+	s.contains("kubectl's output", kubectl.Log(), "run 'edgeproxy status' on the node")
+	s.same("the warning of a 503", s.get(e.Clients, s.core("services")).is(http.StatusServiceUnavailable).warnings(), "")
 
 	s.restore(e)
 	expect("online again", all, false)

@@ -27,6 +27,7 @@ type Link interface {
 // Uplink is a Link that can give up early; see the agent's link.
 type Uplink interface {
 	DoUnlessSilent(context.Context, transport.Request) (transport.Response, error)
+	Silent() bool
 }
 
 // Options are what a Handler needs. All are required.

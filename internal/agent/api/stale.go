@@ -81,6 +81,8 @@ func (w *staleWriter) stale() bool {
 	switch {
 	case w.link.asked.Load():
 		return !w.link.answered.Load()
+	case q.Uplink.Silent():
+		return true
 	case q.info.Verb == "list" || q.info.Verb == "watch":
 		var opts internalversion.ListOptions
 		err := metascheme.ParameterCodec.DecodeParameters(q.info.Query, metav1.SchemeGroupVersion, &opts)

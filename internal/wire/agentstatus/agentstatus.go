@@ -23,7 +23,8 @@ type Link struct {
 	Connected bool `json:"connected"`
 	// Since is when Connected last changed, or else when the agent started.
 	Since time.Time `json:"since"`
-	// Error is why the link broke, or why the last attempt failed.
+	// Error is why the link broke, or why the last attempt failed. While
+	// Connected, it says that the link has gone silent.
 	Error string `json:"error,omitempty"`
 }
 

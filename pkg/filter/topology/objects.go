@@ -3,30 +3,73 @@ package topology
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// slice scopes an EndpointSlice. "No endpoints" always takes the form [], so
-// that another group's first endpoint changes nothing for this one.
-func (s *scope) slice(obj *unstructured.Unstructured) map[string]any {
-	all := cow.List(obj.Object, "endpoints")
-	kept := s.within(all)
-	if s.fallsBack() && len(kept) < len(all) && !slices.ContainsFunc(kept, ready) && !s.readyInOtherSlice(obj) {
-		kept = all
-	}
-	return cow.Set(obj.Object, kept, "endpoints")
+// How Kubernetes' own controllers label their objects.
+const (
+	sliceController       = "endpointslice-controller.k8s.io"
+	endpointsManagerLabel = "endpoints.kubernetes.io/managed-by"
+	endpointsController   = "endpoint-controller"
+)
+
+// kind has what differs between EndpointSlices and Endpoints. Its methods take
+// an object's content, and those that edit it return a copy.
+type kind interface {
+	// narrow leaves the endpoints that keep returns, and reports whether any went.
+	narrow(content map[string]any, keep func(endpoints []any) []any) (narrowed map[string]any, dropped bool)
+	survey(content map[string]any) survey
+	// restore makes some endpoints ready.
+	restore(content map[string]any, backends []backend) map[string]any
 }
 
-func (s *scope) readyInOtherSlice(obj *unstructured.Unstructured) bool {
-	for _, other := range s.r.ListLabelled(endpointSlices(), obj.GetNamespace(), serviceNameLabel, s.serviceName) {
-		// The cache's copy of obj may be older or newer than obj.
-		if other.GetName() != obj.GetName() && slices.ContainsFunc(s.within(cow.List(other.Object, "endpoints")), ready) {
-			return true
+// survey sums up the readiness of an object's endpoints.
+type survey struct {
+	anyReady bool
+	// notReady are the endpoints that are neither ready nor terminating.
+	// An object with a manager of its own has none, as that may have other rules for readiness.
+	notReady []backend
+}
+
+// foreign reports whether an object's label names a manager other than controller.
+func foreign(content map[string]any, label, controller string) bool {
+	manager := cow.String(content, "metadata", "labels", label)
+	return manager != "" && manager != controller
+}
+
+type sliceKind struct{}
+
+// narrow always gives "no endpoints" the form [], so that another group's first
+// endpoint changes nothing for this one.
+func (sliceKind) narrow(content map[string]any, keep func([]any) []any) (map[string]any, bool) {
+	all := cow.List(content, "endpoints")
+	kept := keep(all)
+	return cow.Set(content, kept, "endpoints"), len(kept) < len(all)
+}
+
+func (sliceKind) survey(content map[string]any) (s survey) {
+	for _, endpoint := range cow.List(content, "endpoints") {
+		switch {
+		case ready(endpoint):
+			s.anyReady = true
+		case !terminating(endpoint) && !foreign(content, discoveryv1.LabelManagedBy, sliceController):
+			s.notReady = append(s.notReady, backendOf(endpoint))
 		}
 	}
-	return false
+	return s
+}
+
+func (sliceKind) restore(content map[string]any, backends []backend) map[string]any {
+	endpoints := slices.Clone(cow.List(content, "endpoints"))
+	for i, endpoint := range endpoints {
+		if !terminating(endpoint) && slices.Contains(backends, backendOf(endpoint)) {
+			serving := cow.Set(cow.Map(endpoint), true, "conditions", "serving")
+			endpoints[i] = cow.Set(serving, true, "conditions", "ready")
+		}
+	}
+	return cow.Set(content, endpoints, "endpoints")
 }
 
 // ready takes an absent condition as true, as kube-proxy does.
@@ -35,24 +78,62 @@ func ready(endpoint any) bool {
 	return isReady || !known
 }
 
-// endpoints scopes an Endpoints object. Empty lists are left out, as the API
-// server leaves them out.
-func (s *scope) endpoints(obj *unstructured.Unstructured) map[string]any {
+func terminating(endpoint any) bool {
+	isTerminating, _ := cow.Get(endpoint, "conditions", "terminating").(bool)
+	return isTerminating
+}
+
+type endpointsKind struct{}
+
+// narrow leaves out empty lists, as the API server does.
+func (endpointsKind) narrow(content map[string]any, keep func([]any) []any) (map[string]any, bool) {
 	var subsets []any
-	anyReady := false
-	for _, item := range cow.List(obj.Object, "subsets") {
-		subset := cow.Map(item)
-		addresses := s.within(cow.List(subset, "addresses"))
-		notReady := s.within(cow.List(subset, "notReadyAddresses"))
-		if len(addresses)+len(notReady) > 0 {
-			subsets = append(subsets, withList(withList(subset, "addresses", addresses), "notReadyAddresses", notReady))
+	dropped := false
+	for _, subset := range cow.List(content, "subsets") {
+		allReady, allNotReady := cow.List(subset, "addresses"), cow.List(subset, "notReadyAddresses")
+		addresses, notReady := keep(allReady), keep(allNotReady)
+		kept := len(addresses) + len(notReady)
+		if kept > 0 {
+			subsets = append(subsets, withAddresses(subset, addresses, notReady))
 		}
-		anyReady = anyReady || len(addresses) > 0
+		dropped = dropped || kept < len(allReady)+len(allNotReady)
 	}
-	if s.fallsBack() && !anyReady {
-		return obj.Object
+	return withList(content, "subsets", subsets), dropped
+}
+
+func (endpointsKind) survey(content map[string]any) (s survey) {
+	for _, subset := range cow.List(content, "subsets") {
+		s.anyReady = s.anyReady || len(cow.List(subset, "addresses")) > 0
+		if foreign(content, endpointsManagerLabel, endpointsController) {
+			continue
+		}
+		for _, address := range cow.List(subset, "notReadyAddresses") {
+			s.notReady = append(s.notReady, backendOf(address))
+		}
 	}
-	return withList(obj.Object, "subsets", subsets)
+	return s
+}
+
+func (endpointsKind) restore(content map[string]any, backends []backend) map[string]any {
+	subsets := slices.Clone(cow.List(content, "subsets"))
+	for i, subset := range subsets {
+		var restored, notReady []any
+		for _, address := range cow.List(subset, "notReadyAddresses") {
+			if slices.Contains(backends, backendOf(address)) {
+				restored = append(restored, address)
+			} else {
+				notReady = append(notReady, address)
+			}
+		}
+		if len(restored) > 0 {
+			subsets[i] = withAddresses(subset, slices.Concat(cow.List(subset, "addresses"), restored), notReady)
+		}
+	}
+	return cow.Set(content, subsets, "subsets")
+}
+
+func withAddresses(subset any, addresses, notReady []any) map[string]any {
+	return withList(withList(cow.Map(subset), "addresses", addresses), "notReadyAddresses", notReady)
 }
 
 func withList(m map[string]any, key string, list []any) map[string]any {
@@ -60,4 +141,12 @@ func withList(m map[string]any, key string, list []any) map[string]any {
 		return cow.Delete(m, key)
 	}
 	return cow.Set(m, list, key)
+}
+
+func withoutAnnotation(content map[string]any, key string) map[string]any {
+	annotations := cow.Map(content, "metadata", "annotations")
+	if annotations[key] == nil {
+		return content
+	}
+	return cow.Set(content, cow.Delete(annotations, key), "metadata", "annotations")
 }

@@ -3,6 +3,7 @@ package topology
 import (
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -23,22 +24,29 @@ const (
 	fallbackValue      = "cluster"
 )
 
-// scope says whose endpoints of one Service the target node keeps.
+// scope says which endpoints of one object are near the target node: those that
+// it keeps of a scoped Service, and those of its site for any other.
 type scope struct {
 	r           *filter.Reader
+	obj         *unstructured.Unstructured
+	kind        kind
 	service     filter.Ref
 	serviceName string
 
-	// The node keeps only its own endpoints if alone is set, and otherwise those
-	// on the nodes that are in every group.
+	// Only the node's own endpoints are in scope if alone is set, and otherwise
+	// those on the nodes that are in every group.
 	alone  bool
 	groups []sets.Set[string]
+
+	stored map[backend]backend // filled by the first call of unstripped
 }
 
-// scopeOf returns nil for a Service that is unscoped or missing.
-func (t *topology) scopeOf(service filter.Ref, name string, r *filter.Reader) *scope {
-	s := &scope{r: r, service: service, serviceName: name}
-	if value, ok := service.Annotation(keysAnnotation); ok {
+func (s *scope) isSlice() bool { return s.kind == sliceKind{} }
+
+// followService limits the scope as the Service's annotations say, and reports
+// whether they do. Those of a missing Service do not.
+func (s *scope) followService(o options) bool {
+	if value, ok := s.service.Annotation(keysAnnotation); ok {
 		switch value {
 		case hostValue:
 			s.alone = true
@@ -48,17 +56,26 @@ func (t *topology) scopeOf(service filter.Ref, name string, r *filter.Reader) *s
 			s.warnUnknown(keysAnnotation, value, poolValue+", "+zoneValue+" or "+hostValue)
 		}
 	}
-	if value, ok := service.Annotation(groupAnnotation); ok {
+	if value, ok := s.service.Annotation(groupAnnotation); ok {
 		if value == groupValue {
-			s.narrow(t.GroupLabel, t.Ungrouped == ungroupedTogether)
+			s.narrow(o.GroupLabel, o.Ungrouped == ungroupedTogether)
 		} else {
 			s.warnUnknown(groupAnnotation, value, groupValue)
 		}
 	}
-	if !s.alone && len(s.groups) == 0 {
-		return nil
+	return s.alone || len(s.groups) > 0
+}
+
+// followSite limits the scope to the target's group or else its pool, and reports
+// whether it has either. Nothing says that nodes without a label are near each other.
+func (s *scope) followSite(o options) bool {
+	for _, label := range []string{o.GroupLabel, poolLabel} {
+		if value, ok := s.r.Node().Label(label); ok {
+			s.groups = append(s.groups, s.r.NodesLabelled(label, value))
+			return true
+		}
 	}
-	return s
+	return false
 }
 
 // narrow limits the scope to the nodes that agree with the target on a label.

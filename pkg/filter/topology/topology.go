@@ -1,9 +1,11 @@
 // Package topology keeps a Service's traffic within a group of nodes, by
-// showing each node only its own group's endpoints.
+// showing each node only its own group's endpoints. It also keeps the cluster's
+// verdict on a silent node from taking endpoints away from that node's own site.
 package topology
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,49 +61,76 @@ func endpointSlices() schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: "discovery.k8s.io", Version: "v1", Resource: "endpointslices"}
 }
 
+func pods() schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+}
+
 type topology struct{ options }
 
 func (t *topology) Spec() filter.Spec {
 	return filter.Spec{
 		Resources:  []schema.GroupResource{endpointSlices().GroupResource(), {Resource: "endpoints"}},
-		Reads:      []schema.GroupVersionResource{services(), endpointSlices()},
+		Reads:      []schema.GroupVersionResource{services(), endpointSlices(), pods()},
 		NodeLabels: []string{t.GroupLabel, poolLabel},
 	}
 }
 
 func (t *topology) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
-	isSlice := r.Resource().Resource == endpointSlices().Resource
-	name := obj.GetName()
-	if isSlice {
-		name = cow.String(obj.Object, "metadata", "labels", serviceNameLabel)
+	s := &scope{r: r, obj: obj, kind: endpointsKind{}, serviceName: obj.GetName()}
+	if r.Resource().Resource == endpointSlices().Resource {
+		s.kind, s.serviceName = sliceKind{}, cow.String(obj.Object, "metadata", "labels", serviceNameLabel)
 	}
-	if name == "" {
+	if s.serviceName == "" {
 		return filter.Keep(), nil
 	}
+	s.service = r.Object(services(), obj.GetNamespace(), s.serviceName)
 
-	service := r.Object(services(), obj.GetNamespace(), name)
-	s := t.scopeOf(service, name, r)
-	// An Endpoints object without subsets may be a mere lock, which never has a Service.
-	if s == nil && (t.MissingService == missingPass || !isSlice && obj.Object["subsets"] == nil || service.Exists()) {
-		return filter.Keep(), nil
-	}
-
-	// The result is a replacement even if nothing was dropped, because a node
-	// cannot tell whether its copy is whole.
 	var content map[string]any
 	switch {
-	case s == nil && isSlice:
+	case s.followService(t.options):
+		content = scoped(s)
+	case s.service.Exists():
+		return t.unscoped(s), nil
+	case t.MissingService == missingPass:
+		return filter.Keep(), nil
+	case s.isSlice():
 		content = cow.Set(obj.Object, []any{}, "endpoints")
-	case s == nil:
-		content = cow.Delete(obj.Object, "subsets")
-	case isSlice:
-		content = s.slice(obj)
+	case obj.Object["subsets"] == nil:
+		// It may be a mere lock, which never has a Service.
+		return filter.Keep(), nil
 	default:
-		content = s.endpoints(obj)
+		content = cow.Delete(obj.Object, "subsets")
 	}
 	// On an object written by hand, this annotation lists every address.
-	if annotations := cow.Map(content, "metadata", "annotations"); annotations[corev1.LastAppliedConfigAnnotation] != nil {
-		content = cow.Set(content, cow.Delete(annotations, corev1.LastAppliedConfigAnnotation), "metadata", "annotations")
-	}
+	content = withoutAnnotation(content, corev1.LastAppliedConfigAnnotation)
+	// The result is a replacement even if nothing was dropped, because a node
+	// cannot tell whether its copy is whole.
 	return filter.Replace(cow.Object(content)), nil
+}
+
+// scoped returns the node's copy of a scoped Service's object.
+func scoped(s *scope) map[string]any {
+	content, dropped := s.kind.narrow(s.obj.Object, s.within)
+	near, fallsBack := s.kind.survey(content), s.fallsBack()
+	c := s.correct(near, fallsBack)
+	served := near.anyReady || len(c.restored) > 0
+	if fallsBack && dropped && !served && !s.servedByOtherSlice() {
+		content = s.obj.Object
+	}
+	return c.apply(s.kind, content)
+}
+
+// unscoped keeps every endpoint, and corrects the verdict on those of the node's site.
+func (t *topology) unscoped(s *scope) filter.Result {
+	content := s.obj.Object
+	var c correction
+	// Pods are read before the node is, so that all nodes share one result while
+	// endpoints are merely starting or failing.
+	if slices.ContainsFunc(s.kind.survey(content).notReady, s.isSilenced) && s.followSite(t.options) {
+		c = s.correct(s.surveyWithin(content), true)
+	}
+	if c.empty() && cow.Get(content, "metadata", "annotations", silencedAnnotation) == nil {
+		return filter.Keep()
+	}
+	return filter.Replace(cow.Object(c.apply(s.kind, content)))
 }

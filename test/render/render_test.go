@@ -117,6 +117,20 @@ func TestRenderFromACluster(t *testing.T) {
 		}
 	})
 
+	t.Run("slices without the right to list pods", func(t *testing.T) {
+		rig.Check(t, cluster.Grant(ctx, "renderer", rig.User("system:node:a2"),
+			rig.ReadRule("", "nodes", "services"), rig.ReadRule("discovery.k8s.io", "endpointslices")))
+		kubeconfig := rig.Must(cluster.AsNode("a2"))(t).Kubeconfig
+		rig.Eventually(t, func() error {
+			stdout, stderr, err := run(t, kubeconfig, "--node", "a", "--resource", "endpointslices.discovery.k8s.io")
+			scoped := strings.Contains(stdout, "10.1.0.1") && !strings.Contains(stdout, "10.1.0.2")
+			if err != nil || !scoped || !strings.Contains(stderr, "filters cannot read the cluster's pods") {
+				return fmt.Errorf("got %w\n%s\n%s", err, stdout, stderr)
+			}
+			return nil
+		})
+	})
+
 	t.Run("too few rights", func(t *testing.T) {
 		stdout, stderr, err := run(t, rig.Must(cluster.AsNode("a"))(t).Kubeconfig, "--node", "a")
 		if err == nil || stdout != "" || !strings.Contains(stderr, "forbidden") {

@@ -59,9 +59,14 @@ func Fetch(ctx context.Context, config *rest.Config, chain *filter.Chain, node s
 	read := map[schema.GroupResource][]manifest.Object{}
 	for _, resource := range chain.Reads() {
 		objects, err := c.list(ctx, resource, "")
-		if apierrors.IsNotFound(err) {
+		switch {
+		case apierrors.IsNotFound(err):
 			continue
-		} else if err != nil {
+		// The topology filter reads pods, but needs none to scope endpoints.
+		case apierrors.IsForbidden(err) && resource.GroupResource() == pods():
+			warn(fmt.Sprintf("filters cannot read the cluster's pods, so the view may differ from the proxy's: %v", err))
+			continue
+		case err != nil:
 			return Input{}, err
 		}
 		read[resource.GroupResource()] = objects

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/base64"
 	"net/http"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -48,7 +48,7 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 		return store.Caller{}, apierrors.NewTooManyRequests("too many unknown tokens were presented to this agent", 1)
 	}
 
-	response, err := h.Link.Do(ctx, transport.Request{
+	response, err := h.Store.Tokens.Do(ctx, h.Link, transport.Request{
 		Method: http.MethodPost, URI: "/apis/authentication.k8s.io/v1/selfsubjectreviews", Token: token,
 		Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}},
 		Body:   []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
@@ -67,28 +67,13 @@ func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Call
 	return store.Caller{Owner: owner, Token: token}, nil
 }
 
-// ownerOf can never equal the node's owner, which has no prefix.
-func ownerOf(user, uid string) string { return "token " + user + " " + uid }
-
 // ownerOfReviewed tells apart the tokens of one user whose groups, and so whose
 // rights, differ. A service account's groups follow from its name.
 func ownerOfReviewed(user gjson.Result) string {
 	name := user.Get("username").String()
-	owner := ownerOf(name, user.Get("uid").String())
+	owner := tokens.Owner(name, user.Get("uid").String())
 	if !strings.HasPrefix(name, "system:serviceaccount:") {
 		owner += " " + user.Get("groups.@ugly").Raw
 	}
 	return owner
-}
-
-// ownerOfIssued reads the owner from a token that the API server has just issued,
-// which is why its signature needs no check.
-func ownerOfIssued(token string) (owner string, ok bool) {
-	parts := strings.Split(token, ".")
-	if len(parts) != 3 {
-		return "", false
-	}
-	claims, err := base64.RawURLEncoding.DecodeString(parts[1])
-	user, uid := gjson.GetBytes(claims, "sub"), gjson.GetBytes(claims, `kubernetes\.io.serviceaccount.uid`)
-	return ownerOf(user.String(), uid.String()), err == nil && user.Exists() && uid.Exists()
 }

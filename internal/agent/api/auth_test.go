@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/tidwall/gjson"
+
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 )
 
 func TestOwners(t *testing.T) {
@@ -13,7 +15,7 @@ func TestOwners(t *testing.T) {
 	}
 	// An issued token's owner is worked out without its groups.
 	const account = "system:serviceaccount:ns:app"
-	if got := owner(`{"username":"` + account + `","uid":"1","groups":["system:serviceaccounts"]}`); got != ownerOf(account, "1") {
+	if got := owner(`{"username":"` + account + `","uid":"1","groups":["system:serviceaccounts"]}`); got != tokens.Owner(account, "1") {
 		t.Errorf("a service account's owner is %q", got)
 	}
 }

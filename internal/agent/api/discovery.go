@@ -24,42 +24,69 @@ func (q *request) serveOpaque(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var response transport.Response
-	root, _, _ := strings.Cut(q.info.Path[1:], "/")
-	if q.r.Method == http.MethodGet && !q.info.IsResourceRequest && (root == "api" || root == "apis" || root == "version") {
-		response, err = q.discover(ctx, responses.Get{Path: q.info.Path, Accept: q.r.Header.Get("Accept")}, q.outgoing(nil))
-		if unanswered(response, err) {
-			if local, ok := q.localDiscovery(); ok {
-				response, err = local, nil
-			}
-		}
-	} else {
-		response, err = q.Link.Do(ctx, q.outgoing(body))
+	if !q.isDiscovery() {
+		response, err := q.do(ctx, q.outgoing(body))
+		return q.relayFrom("link", response, err)
 	}
+	response, stale, err := q.discover(ctx, responses.Get{Path: q.info.Path, Accept: q.r.Header.Get("Accept")}, q.outgoing(nil))
+	// A collection shows that its resource was installed after a 404 was cached.
+	if unanswered(response, err) || stale && response.Code == http.StatusNotFound {
+		if local, ok := q.localDiscovery(); ok {
+			return q.relayFrom("store", local, nil)
+		}
+	}
+	if stale {
+		return q.relayFrom("store", response, nil)
+	}
+	return q.relayFrom("link", response, err)
+}
+
+func (q *request) relayFrom(source string, response transport.Response, err error) error {
 	if err != nil {
 		return err
 	}
-	q.answeredBy("link")
+	q.answeredBy(source)
 	q.relay(response)
 	return nil
 }
 
+// isDiscovery reports whether a request is for one of the documents in which the
+// cluster describes itself.
+func (q *request) isDiscovery() bool {
+	if q.r.Method != http.MethodGet || q.info.IsResourceRequest {
+		return false
+	}
+	switch root, _, _ := strings.Cut(q.info.Path[1:], "/"); root {
+	case "api", "apis", "version":
+		return true
+	case "openapi", "openid", ".well-known":
+		// kubelet reads none of these, and the megabytes that kubectl does would stay for good.
+		return q.caller != q.Store.Node
+	default:
+		return false
+	}
+}
+
 // discover makes a request whose answer seldom changes. The cached one serves if
-// its ETag still holds, or if the cluster cannot be asked.
-func (q *request) discover(ctx context.Context, read responses.Get, request transport.Request) (transport.Response, error) {
-	cached, have := q.Store.CachedResponse(q.caller.Owner, read)
+// its ETag still holds, or if the cluster cannot be asked, in which case it is stale.
+func (q *request) discover(ctx context.Context, get responses.Get, request transport.Request) (response transport.Response, stale bool, err error) {
+	read := q.Store.BeginRead(q.caller, get)
+	defer read.End()
+	cached, have := q.Store.CachedResponse(q.caller.Owner, get)
 	request.Header.Del("If-None-Match")
 	if tag := cached.Header.Get("Etag"); tag != "" && request.Header != nil {
 		request.Header.Set("If-None-Match", tag)
 	}
-	response, err := q.Link.Do(ctx, request)
-	if have && (unanswered(response, err) || response.Code == http.StatusNotModified) {
-		return cached, nil
+	response, err = q.do(ctx, request)
+	stale = unanswered(response, err)
+	if have && (stale || response.Code == http.StatusNotModified) {
+		read.Answered()
+		return cached, stale, nil
 	}
 	if err == nil {
-		q.Store.CacheResponse(q.caller, read, response)
+		read.Cache(response)
 	}
-	return response, err
+	return response, false, err
 }
 
 // localDiscovery describes what the store holds, for a client whose first

@@ -40,15 +40,13 @@ func (q *request) serveCollection(ctx context.Context) error {
 		return err
 	}
 
-	c, err := q.Store.Acquire(ctx, q.caller, q.query(&opts))
-	if !opts.Watch && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)) {
-		// A subscription takes the right to watch, and a resource that can be watched.
-		return q.forwardAndAnswer(ctx, nil)
-	}
+	query := q.query(&opts)
+	c, err := q.Store.Acquire(ctx, q.caller, query)
 	if err != nil {
-		return err
+		return q.serveWithoutCollection(ctx, &opts, err)
 	}
 	defer c.Release()
+	q.Store.ForgetResponse(q.caller.Owner, listOfQuery(query))
 	q.answeredBy("store")
 	kind := q.info.GVR().GroupVersion().WithKind(c.Kind())
 	if opts.Watch {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -42,8 +43,13 @@ func unanswered(response transport.Response, err error) bool {
 	return err != nil || response.Code >= http.StatusInternalServerError
 }
 
+// do sends a request over the link. It bridges a token that expired in an outage.
+func (q *request) do(ctx context.Context, request transport.Request) (transport.Response, error) {
+	return q.Store.Tokens.Do(ctx, q.Link, request)
+}
+
 func (q *request) forwardAndAnswer(ctx context.Context, body []byte) error {
-	response, err := q.Link.Do(ctx, q.outgoing(body))
+	response, err := q.do(ctx, q.outgoing(body))
 	return q.answerFromLink(ctx, response, err)
 }
 
@@ -63,7 +69,9 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 		q.relay(response)
 		return nil
 	}
-	q.w.Header()["Warning"] = response.Header["Warning"]
+	for _, warning := range response.Header["Warning"] {
+		q.w.Header().Add("Warning", warning)
+	}
 	kind := kindOf(response.Body)
 	if q.info.Verb != "list" && q.info.Verb != "deletecollection" || kind.Kind == "Status" {
 		if kind.Kind == "Scale" || q.info.IsOwnKind(kind.GroupVersion().String(), kind.Kind) {
@@ -118,39 +126,68 @@ func (q *request) localise(object []byte, view string) []byte {
 // serveGet reads live if it can, unless the client says that a cached copy will do.
 func (q *request) serveGet(ctx context.Context) error {
 	if q.info.Subresource != "" {
-		return q.forwardAndAnswer(ctx, nil)
+		return q.serveSubresource(ctx)
 	}
 	text := q.info.Query.Get("resourceVersion")
 	version, err := parseVersion(text)
 	if err != nil {
 		return err
 	}
+	get := responses.Get{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Object: q.info.Key()}
+	read := q.Store.BeginRead(q.caller, get)
+	defer read.End()
 	if text != "" {
 		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
+			read.Answered()
 			return q.writeStored(ctx, item)
 		}
 	}
 	// The cluster does not know local versions, and its latest is new enough.
 	q.info.Query.Del("resourceVersion")
 
-	read := responses.Get{Path: q.info.ObjectPath(), Resource: q.info.GVR(), Object: q.info.Key()}
-	response, failure := q.Link.Do(ctx, q.outgoing(nil))
-	if unanswered(response, failure) {
-		// A cached response is the newer, since a collection's news of the object removes it.
-		if cached, ok := q.Store.CachedResponse(q.caller.Owner, read); ok {
-			q.answeredBy("store")
-			return q.answer(ctx, cached)
-		}
-		item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
-		if err == nil {
-			return q.writeStored(ctx, item)
-		}
-		if !errors.Is(err, store.ErrUnknown) {
-			return err
+	response, failure := q.do(ctx, q.outgoing(nil))
+	if !unanswered(response, failure) {
+		read.Cache(response)
+		return q.answerFromLink(ctx, response, nil)
+	}
+	// A cached response is the newer, since a collection's news of the object removes it.
+	if cached, ok := q.Store.CachedResponse(q.caller.Owner, get); ok {
+		read.Answered()
+		q.answeredBy("store")
+		return q.answer(ctx, cached)
+	}
+	item, err := q.Store.Find(q.caller.Owner, q.info.GVR(), q.info.Key())
+	if errors.Is(err, store.ErrUnknown) {
+		return q.answerFromLink(ctx, response, failure)
+	}
+	read.Answered()
+	if err != nil {
+		return err
+	}
+	return q.writeStored(ctx, item)
+}
+
+// serveSubresource answers a get of status, scale and the like. No collection has those.
+func (q *request) serveSubresource(ctx context.Context) error {
+	// Metrics take selectors, on which the answer depends.
+	parameters := url.Values{}
+	for name, values := range q.info.Query {
+		if name != "timeout" && name != "resourceVersion" {
+			parameters[name] = values
 		}
 	}
-	if failure == nil {
-		q.Store.CacheResponse(q.caller, read, response)
+	uri := url.URL{Path: q.info.Path, RawQuery: parameters.Encode()}
+	get := responses.Get{Path: uri.RequestURI(), Resource: q.info.GVR(), Object: q.info.Key()}
+	read := q.Store.BeginRead(q.caller, get)
+	defer read.End()
+
+	response, failure := q.do(ctx, q.outgoing(nil))
+	if !unanswered(response, failure) {
+		read.Cache(response)
+	} else if cached, ok := q.Store.CachedResponse(q.caller.Owner, get); ok {
+		read.Answered()
+		q.answeredBy("store")
+		return q.answer(ctx, cached)
 	}
 	return q.answerFromLink(ctx, response, failure)
 }

@@ -110,7 +110,7 @@ func (q *request) printer(ctx context.Context) table.Printer {
 	}
 	read := responses.Get{Path: path.Join(apirequest.ColumnsPath, q.info.APIGroup, q.info.APIVersion, q.info.Resource)}
 	var columns []table.Column
-	if response, err := q.discover(ctx, read, transport.Request{Method: http.MethodGet, URI: read.Path, Token: q.caller.Token}); err != nil ||
+	if response, _, err := q.discover(ctx, read, transport.Request{Method: http.MethodGet, URI: read.Path, Token: q.caller.Token}); err != nil ||
 		response.Code != http.StatusOK || json.Unmarshal(response.Body, &columns) != nil {
 		return table.Default()
 	}

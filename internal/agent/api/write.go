@@ -6,10 +6,12 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -44,15 +46,33 @@ func (q *request) serveWrite(ctx context.Context) error {
 	if q.info.Name != "" {
 		q.translate(&request)
 	}
-	response, err := q.Link.Do(ctx, request)
-	switch {
-	case errors.Is(err, transport.ErrOffline), q.info.Name == "", q.info.Query.Has("dryRun"):
-	case err == nil && response.Code == http.StatusOK && q.info.Verb != "delete" && (q.info.Subresource == "" || q.info.Subresource == "status"):
-		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), &response)
-	case unanswered(response, err), response.Code < http.StatusMultipleChoices:
-		q.Store.Wrote(q.caller, q.info.GVR(), q.info.Key(), nil)
+	write := q.Store.BeginWrite(q.caller, q.info.GVR())
+	response, err := q.do(ctx, request)
+	if !errors.Is(err, transport.ErrOffline) && !q.info.Query.Has("dryRun") {
+		q.endWrite(write, response, err)
 	}
 	return q.answerFromLink(ctx, response, err)
+}
+
+// endWrite tells the store what a write that was sent may have done.
+func (q *request) endWrite(write store.Write, response transport.Response, err error) {
+	object := q.info.Key()
+	if q.info.Verb == "create" && object.Name == "" {
+		if object.Name = gjson.GetBytes(response.Body, "metadata.name").String(); object.Name == "" {
+			return // it failed, or was a review, or the link broke and nobody has heard of the object
+		}
+	}
+	switch {
+	case unanswered(response, err):
+		write.End(object, store.Unknown, response)
+	case response.Code >= http.StatusMultipleChoices, q.info.Subresource == "token":
+	case strings.HasPrefix(q.info.Verb, "delete"):
+		write.End(object, store.Deleted, response)
+	case q.info.Subresource == "" || q.info.Subresource == "status":
+		write.End(object, store.Stored, response)
+	default:
+		write.End(object, store.Changed, response)
+	}
 }
 
 // serveToken is the one write that is answered without a link: with the last
@@ -71,17 +91,13 @@ func (q *request) serveToken(ctx context.Context, body []byte) error {
 
 	response, err := q.Link.Do(ctx, q.outgoing(body))
 	if cached := q.Store.Tokens.Issued(wanted); cached != nil && unanswered(response, err) {
+		q.Store.Tokens.Interrupted() // the link may be up, and the API server down
 		q.answeredBy("store")
 		return q.writeObject(ctx, http.StatusCreated, cached)
 	}
 	switch response.Code {
 	case http.StatusCreated:
 		q.Store.Tokens.SetIssued(wanted, response.Body)
-		// The link may be gone by the time that the pod first shows this token.
-		token := gjson.GetBytes(response.Body, "status.token").String()
-		if owner, ok := ownerOfIssued(token); ok && len(wanted.Audiences) == 0 {
-			q.Store.Tokens.SetIdentity(token, owner)
-		}
 	case http.StatusForbidden, http.StatusNotFound:
 		q.Store.Tokens.SetIssued(wanted, nil)
 	}

@@ -1,47 +1,52 @@
-// Package responses caches the answers to GETs that no collection covers, to
-// serve them when the link is down.
+// Package responses caches the answers to GETs, to serve them when the link is
+// down. An answer is a 200 or a 404.
+//
+// An entry records that a request was made, and by which pods. It has no response
+// while a collection can answer in its place, or after news has outdated the
+// response. In the second case Sweep has it fetched again.
 //
 // Nothing here is safe for concurrent use. The store's lock guards it.
 package responses
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"iter"
 	"maps"
 	"net/http"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/retention"
-	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-const (
-	// Bucket has the responses on disk; docs/store.md gives the format.
-	Bucket = "reads"
-	// maxBytes bounds the cached bodies. Beyond it no new one is cached.
-	maxBytes = 8 << 20
-
-	// RecheckConfidential and RecheckOthers say how often a cached get is made
-	// again, which renews it or shows that access is gone.
-	RecheckConfidential = 30 * time.Second
-	RecheckOthers       = 6 * time.Hour
-)
-
-// Get names a request: that for an object, or for discovery.
+// Get names a request: that for an object or a subresource, a list, or discovery.
+// It is part of a key on disk, which an earlier release must be able to write again.
 type Get struct {
+	// Path ends in a query for a list with selectors.
 	Path string `json:"path"`
 	// Accept matters only to discovery.
 	Accept string `json:"accept,omitempty"`
-	// Resource and Object are set for an object.
+	// Resource and Object are unset for discovery. A list's Object has no name.
 	Resource schema.GroupVersionResource `json:"resource,omitzero"`
 	Object   types.NamespacedName        `json:"key,omitzero"`
+}
+
+// IsDiscovery reports whether the request is for anything but API objects.
+func (g Get) IsDiscovery() bool { return g.Resource.Empty() }
+
+// IsList reports whether the request is for a list.
+func (g Get) IsList() bool { return !g.IsDiscovery() && g.Object.Name == "" }
+
+// IsObject reports whether the request is for one object, and no subresource of it.
+func (g Get) IsObject() bool {
+	if g.Object.Name == "" {
+		return false
+	}
+	info, err := apirequest.Parse(http.MethodGet, g.Path)
+	return err == nil && info.Subresource == ""
 }
 
 // Key names one owner's response.
@@ -50,135 +55,197 @@ type Key struct {
 	Get
 }
 
+// Moment orders what the cache hears: a later moment is a larger number.
+type Moment uint64
+
 type entry struct {
-	response transport.Response
+	response transport.Response // its Code is 0 if there is none
+	readers  retention.Readers
 	token    string // of the last reader; never on disk
-	// Since the last read and the last check. Both count only time with a link.
-	idle, age time.Duration
+	isObject bool   // Get.IsObject, which is slow
+
+	// answered says that a reader got an answer. Until then the entry is only in
+	// memory, for the sake of its tickets.
+	answered bool
+	tickets  int
+	created  Moment
+	// known is the moment of the latest news. A request that began earlier is overtaken.
+	known Moment
+	// doubted is when the response came into doubt, or 0.
+	doubted Moment
+
+	bucket string // where it is on disk, if anywhere
+	bytes  int    // its part of the budget
+
+	schedule
 }
 
-// Cache has the last successful response to each request.
+func (e *entry) hasResponse() bool { return e.response.Code != 0 }
+
+// Cache has the last answer to each request.
 type Cache struct {
 	disk    disk.Writer
-	entries map[Key]*entry
+	node    string
+	entries map[schema.GroupResource]map[Key]*entry
+	now     Moment
 	bytes   int
+	evicted int
 }
 
-// New returns an empty cache.
-func New(w disk.Writer) *Cache { return &Cache{disk: w, entries: map[Key]*entry{}} }
-
-// Keys yields the key of every response.
-func (c *Cache) Keys() iter.Seq[Key] { return maps.Keys(c.entries) }
-
-// Has reports whether there is a response, without counting as a read.
-func (c *Cache) Has(key Key) bool { return c.entries[key] != nil }
-
-// Read returns a response.
-func (c *Cache) Read(key Key) (transport.Response, bool) {
-	e := c.entries[key]
-	if e == nil {
-		return transport.Response{}, false
-	}
-	e.idle = 0
-	return e.response, true
+// New returns an empty cache. node is the node's own owner.
+func New(w disk.Writer, node string) *Cache {
+	return &Cache{disk: w, node: node, entries: map[schema.GroupResource]map[Key]*entry{}}
 }
 
-// SetReader records that a client has just made the request with a token.
-func (c *Cache) SetReader(key Key, token string) {
-	if e := c.entries[key]; e != nil {
-		e.token, e.idle = token, 0
-	}
+// Now returns a moment that is later than all before it.
+func (c *Cache) Now() Moment {
+	c.now++
+	return c.now
 }
 
-// Put caches a successful response.
-func (c *Cache) Put(key Key, response transport.Response) {
-	e := c.entries[key]
-	if e == nil {
-		if c.bytes+len(response.Body) > maxBytes {
-			return
-		}
-		e = &entry{}
-		c.entries[key] = e
+func (c *Cache) entry(key Key) *entry { return c.entries[key.Resource.GroupResource()][key] }
+
+func (c *Cache) add(key Key) *entry {
+	resource := key.Resource.GroupResource()
+	if c.entries[resource] == nil {
+		c.entries[resource] = map[Key]*entry{}
 	}
-	e.age = 0
-	if bytes.Equal(e.response.Body, response.Body) {
-		return
-	}
-	h := head{response.Header.Get("Content-Type"), response.Header.Get("Etag"), response.Header.Get(viewhash.Header)}
-	ops := []disk.Op{disk.Put(Bucket, disk.JSON(key), append([]byte(disk.JSON(h)+"\n"), response.Body...))}
-	if e.response.Body != nil && key.Resource.Resource == "secrets" {
-		ops = append(ops, disk.Erase())
-	}
-	c.bytes += len(response.Body) - len(e.response.Body)
-	e.response = response
-	c.disk.Write(ops...)
+	e := &entry{created: c.Now(), isObject: key.IsObject()}
+	c.entries[resource][key] = e
+	return e
 }
 
-// Delete removes a response.
-func (c *Cache) Delete(key Key) {
-	if e := c.entries[key]; e != nil {
-		c.bytes -= len(e.response.Body)
-		delete(c.entries, key)
-		c.disk.Write(disk.Delete(Bucket, disk.JSON(key)), disk.Erase())
-	}
-}
-
-// Recheck makes an owner's responses of a resource due at the next Sweep.
-func (c *Cache) Recheck(owner string, resource schema.GroupVersionResource) {
-	for key, e := range c.entries {
-		if key.Owner == owner && key.Resource == resource {
-			e.age = RecheckOthers
-		}
-	}
-}
-
-// Sweep lets elapsed pass, and removes what has been idle for linger and is not
-// needed. It returns the requests that are due again, with their readers' tokens.
-func (c *Cache) Sweep(elapsed, linger time.Duration, node string, needed func(Key) bool) map[Key]string {
-	due := map[Key]string{}
-	for key, e := range c.entries {
-		e.idle, e.age = e.idle+elapsed, e.age+elapsed
-		if e.idle > linger {
-			e.idle = 0
-			if !needed(key) {
-				c.Delete(key)
-				continue
+func (c *Cache) all() iter.Seq2[Key, *entry] {
+	return func(yield func(Key, *entry) bool) {
+		for _, entries := range c.entries {
+			for key, e := range entries {
+				if !yield(key, e) {
+					return
+				}
 			}
 		}
-		period := RecheckOthers
-		if retention.Confidential(key.Resource) {
-			period = RecheckConfidential
-		}
-		// After a restart, a pod's token is not known until the pod uses it.
-		hasCredential := key.Owner == node || e.token != ""
-		if key.Object.Name != "" && e.age >= period && hasCredential {
-			e.age, due[key] = 0, e.token
-		}
 	}
-	return due
 }
 
-// head is the line of JSON that comes before the body on disk.
-type head struct {
-	ContentType string `json:"contentType"`
-	ETag        string `json:"etag,omitempty"`
-	ViewHash    string `json:"view,omitempty"`
+// Keys yields the keys of a resource's entries, those of requests under way included.
+func (c *Cache) Keys(resource schema.GroupResource) iter.Seq[Key] {
+	return maps.Keys(c.entries[resource])
 }
 
-// Load takes one record of Bucket.
-func (c *Cache) Load(name string, value []byte) error {
-	var key Key
-	var h head
-	line, body, _ := bytes.Cut(value, []byte("\n"))
-	if err := errors.Join(json.Unmarshal([]byte(name), &key), json.Unmarshal(line, &h)); err != nil {
-		return err
+// Response returns a cached response. The caller must not change it.
+func (c *Cache) Response(key Key) (transport.Response, bool) {
+	if e := c.entry(key); e != nil {
+		return e.response, e.hasResponse()
 	}
-	response := transport.Response{Code: http.StatusOK, Header: http.Header{"Content-Type": {h.ContentType}}, Body: body}
-	if h.ETag != "" {
-		response.Header.Set("Etag", h.ETag)
+	return transport.Response{}, false
+}
+
+// Ticket stands for a request that is under way. What the cache hears meanwhile
+// may be newer than the response, although it arrives first.
+type Ticket struct {
+	Key   Key
+	entry *entry
+	began Moment
+}
+
+// Begin must come before the request is sent, and be followed by End.
+func (c *Cache) Begin(key Key) Ticket {
+	e := c.entry(key)
+	if e == nil {
+		e = c.add(key)
 	}
-	viewhash.Set(response.Header, h.ViewHash)
-	c.entries[key] = &entry{response: response}
-	c.bytes += len(body)
-	return nil
+	e.tickets++
+	return Ticket{key, e, c.Now()}
+}
+
+// valid is false if the entry was deleted since Begin.
+func (c *Cache) valid(t Ticket) bool { return c.entry(t.Key) == t.entry }
+
+// End gives a ticket back.
+func (c *Cache) End(t Ticket) {
+	t.entry.tickets--
+	if c.valid(t) && !t.entry.answered && t.entry.tickets == 0 {
+		c.Delete(t.Key)
+	}
+}
+
+// Reader is the client that made a request.
+type Reader struct {
+	// Token is empty for the node, and PodUID unless the token is bound to a pod.
+	Token, PodUID string
+}
+
+// Answered records that a reader got an answer, from wherever.
+func (c *Cache) Answered(t Ticket, reader Reader) {
+	if !c.valid(t) {
+		return
+	}
+	e := t.entry
+	joined := reader.Token != "" && e.readers.Add(reader.PodUID)
+	e.token, e.idle = reader.Token, 0
+	if joined || !e.answered {
+		e.answered = true
+		c.save(t.Key, e)
+	}
+}
+
+// Put caches the cluster's answer, unless newer news has overtaken it. An empty
+// response says that a collection has the same answer.
+func (c *Cache) Put(t Ticket, response transport.Response) {
+	e := t.entry
+	if !c.valid(t) || t.began < e.known {
+		return
+	}
+	e.known = t.began
+	e.gotAnswer()
+	if e.doubted < t.began {
+		e.doubted = 0
+	}
+	c.set(t.Key, e, response)
+}
+
+// Replace caches what an object has become at some time after a moment. It does
+// nothing, and returns false, if the entry may know better or has no response to
+// show that its owner may read the object.
+func (c *Cache) Replace(key Key, after Moment, response transport.Response) bool {
+	e := c.entry(key)
+	if e == nil || !e.hasResponse() || e.known > after {
+		return false
+	}
+	e.known = c.Now()
+	c.set(key, e, response)
+	return true
+}
+
+// Outdate removes a response that must not be served again, and overtakes the
+// requests that are under way. The entry stays.
+func (c *Cache) Outdate(key Key) {
+	if e := c.entry(key); e != nil {
+		e.known = c.Now()
+		if e.hasResponse() {
+			e.pause = 0
+		}
+		c.set(key, e, transport.Response{})
+	}
+}
+
+// Doubt has a response fetched again soon. Until then it is still served.
+func (c *Cache) Doubt(key Key) {
+	if e := c.entry(key); e != nil {
+		e.doubted = c.Now()
+	}
+}
+
+// Recheck makes an owner's gets of a resource due, after a subscription was refused.
+func (c *Cache) Recheck(owner string, resource schema.GroupVersionResource) {
+	for key, e := range c.entries[resource.GroupResource()] {
+		// A list is left out: each one that is forwarded begins with such a refusal.
+		if key.Owner != owner || key.IsList() {
+			continue
+		}
+		e.doubted = c.Now()
+		if e.response.Code == http.StatusOK {
+			e.pause = 0
+		}
+	}
 }

@@ -53,9 +53,11 @@ type Collection struct {
 	predecessorVersion uint64
 	history
 
-	wake    chan struct{} // closed at the next change; nil while nobody waits
-	readers int
-	idle    time.Duration
+	wake     chan struct{} // closed at the next change; nil while nobody waits
+	readers  int
+	idle     time.Duration
+	retained retained
+	renewal  renewal
 }
 
 func (s *Store) newCollection(key collectionKey) *Collection {
@@ -101,16 +103,20 @@ func (c *Collection) subscribe(token string) {
 	case c.subscription == nil:
 		items := slices.Collect(maps.Values(c.upstream))
 		c.subscribedToken, c.subscribed = token, time.Now()
+		c.retained.dormant, c.renewal = false, renewal{}
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
 			Query: c.key.Query, Token: token, Sink: sink{c}, Items: items, Position: c.position,
 		})
 	case c.refused():
-		c.subscribedToken, c.failure = token, nil
+		c.subscribedToken, c.failure, c.renewal = token, nil, renewal{}
 		c.subscription.Retry(token)
 	}
 }
 
 func (c *Collection) refused() bool { return c.failure != nil && !transport.Transient(c.failure) }
+
+// following reports whether the collection keeps up with the cluster while there is a link.
+func (c *Collection) following() bool { return c.syncedSinceStart && !c.refused() }
 
 // ready reports whether a reader may be served now, or why it never will be.
 func (c *Collection) ready() (bool, error) {

@@ -15,6 +15,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/agent/retention"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -41,6 +42,7 @@ type header struct {
 	Clock     uint64      `json:"clock,omitempty"`
 	Inherited uint64      `json:"inherited,omitempty"`
 	Position  [][2]uint64 `json:"position,omitempty"`
+	Pods      []string    `json:"pods,omitempty"`
 }
 
 func headerOf(key collectionKey) header {
@@ -59,6 +61,7 @@ func bucketOf(key collectionKey) string {
 func (c *Collection) headerOp() disk.Op {
 	h := headerOf(c.key)
 	h.Kind, h.Complete, h.Clock, h.Inherited = c.kind, c.complete, c.version, c.predecessorVersion
+	h.Pods = c.retained.readers.Pods
 	for _, mark := range c.position {
 		h.Position = append(h.Position, [2]uint64{uint64(mark.Source), mark.Version})
 	}
@@ -100,7 +103,7 @@ func (s *Store) load(contents disk.Contents) {
 	}
 	loaders := map[string]func(key string, value []byte) error{
 		responses.Bucket: s.responses.Load, versions.Bucket: s.versions.Load, local.Bucket: s.local.Load,
-		tokens.IssuedBucket: s.Tokens.LoadIssued, tokens.IdentitiesBucket: s.Tokens.LoadIdentity,
+		responses.MissesBucket: s.responses.LoadMiss, tokens.IssuedBucket: s.Tokens.LoadIssued, tokens.IdentitiesBucket: s.Tokens.LoadIdentity,
 	}
 	for bucket, load := range loaders {
 		for key, value := range contents[bucket] {
@@ -110,6 +113,7 @@ func (s *Store) load(contents disk.Contents) {
 			}
 		}
 	}
+	s.Tokens.LoadRelayed(contents[tokens.RelayedBucket])
 }
 
 func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
@@ -133,6 +137,7 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 	c := s.newCollection(key)
 	c.bucket, c.kind, c.complete, c.version, c.trimmed = bucket, h.Kind, h.Complete, h.Clock, h.Clock
 	c.predecessorVersion = h.Inherited
+	c.retained.readers = retention.StoredReaders(h.Pods)
 	c.versions.Resume(c.version)
 	for _, mark := range h.Position {
 		c.position = append(c.position, transport.Mark{Source: uint16(mark[0]), Version: mark[1]})

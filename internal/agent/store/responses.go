@@ -3,85 +3,151 @@ package store
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/agent/tokens"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// CacheResponse records the cluster's answer to a get. A success is cached, and
-// a refusal removes what was.
-func (s *Store) CacheResponse(caller Caller, get responses.Get, response transport.Response) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	key := responses.Key{Owner: caller.Owner, Get: get}
-	s.cacheResponse(key, response)
-	s.responses.SetReader(key, caller.Token)
+const recheckTimeout = 30 * time.Second
+
+// reader says which pod the caller is. Its token's claims are true if they name
+// the owner that the API server gave.
+func (c Caller) reader() responses.Reader {
+	if claims := tokens.ClaimsOf(c.Token); claims.Owner == c.Owner {
+		return responses.Reader{Token: c.Token, PodUID: claims.PodUID}
+	}
+	return responses.Reader{Token: c.Token}
 }
 
-func (s *Store) cacheResponse(key responses.Key, response transport.Response) {
+// Read is a client's GET that is under way.
+type Read struct {
+	store  *Store
+	reader responses.Reader
+	ticket responses.Ticket
+}
+
+// BeginRead must come before the request is sent, so that news which arrives ahead
+// of the response is not undone by it. It needs an End.
+func (s *Store) BeginRead(caller Caller, get responses.Get) Read {
+	reader := caller.reader()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Read{s, reader, s.responses.Begin(responses.Key{Owner: caller.Owner, Get: get})}
+}
+
+// End ends the read.
+func (r Read) End() {
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	r.store.responses.End(r.ticket)
+}
+
+// Answered records that the client got an answer that is not to be cached: one
+// from the store, or a page of a list.
+func (r Read) Answered() {
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	if r.store.ownPodsWith(r.ticket.Key) == nil {
+		r.store.responses.Answered(r.ticket, r.reader)
+	}
+}
+
+// Cache records the cluster's response. A 200 or a 404 is cached, and a refusal
+// removes what was.
+func (r Read) Cache(response transport.Response) {
+	s, key := r.store, r.ticket.Key
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	switch response.Code {
-	case http.StatusForbidden, http.StatusNotFound, http.StatusUnauthorized:
-		s.responses.Delete(key)
-	case http.StatusOK:
-		// kubelet gets each pod before it reports on it. Those are on disk already.
-		if _, err := s.find(key.Owner, key.Resource, key.Object, true); err == nil {
+	case http.StatusOK, http.StatusNotFound:
+		if pods := s.ownPodsWith(key); pods != nil && pods.following() && response.Code == http.StatusOK {
 			s.responses.Delete(key)
-		} else {
-			s.responses.Put(key, response)
+			return
+		}
+		s.put(r.ticket, response)
+		s.responses.Answered(r.ticket, r.reader)
+	case http.StatusForbidden:
+		s.responses.Delete(key)
+	case http.StatusUnauthorized:
+		// Tokens expire routinely, and a living pod will get another.
+		if !s.responses.Needed(key, s.needs()) {
+			s.responses.Delete(key)
 		}
 	}
 }
 
-// CachedResponse returns the last successful response to a get.
+// ownPodsWith returns the node's pods if a get is the node's for one of them.
+// kubelet makes one before each report, and its list stays anyway, so such a get
+// is worth no record.
+func (s *Store) ownPodsWith(key responses.Key) *Collection {
+	if key.Owner != s.Node.Owner || key.Resource.Resource != "pods" || !key.IsObject() {
+		return nil
+	}
+	for _, c := range s.collections {
+		if c.isOwnPods() && c.answers(key) {
+			return c
+		}
+	}
+	return nil
+}
+
+// put caches a 200 or a 404, unless a collection says the same and will stay up to date.
+func (s *Store) put(ticket responses.Ticket, response transport.Response) {
+	key, exists := ticket.Key, response.Code == http.StatusOK
+	for _, c := range s.collections {
+		agrees := c.answers(key) && c.items.Contains(key.Object) == exists
+		if agrees && c.following() && c.staysSubscribed() && key.IsObject() {
+			response = transport.Response{}
+			break
+		}
+	}
+	s.responses.Put(ticket, response)
+}
+
+// answers reports whether the collection can tell an owner about an object: it
+// has the object, or would have it if it existed.
+func (c *Collection) answers(key responses.Key) bool {
+	matches := c.key.Owner == key.Owner && c.key.Query.Resource == key.Resource
+	return matches && c.complete && (c.items.Contains(key.Object) || c.covers(key.Object))
+}
+
+// CachedResponse returns the last answer to a get: a 200 or a 404.
 func (s *Store) CachedResponse(owner string, get responses.Get) (transport.Response, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.responses.Read(responses.Key{Owner: owner, Get: get})
+	return s.responses.Response(responses.Key{Owner: owner, Get: get})
 }
 
-// Wrote records that an object may have changed, so that no cached response takes
-// it back in time. written is the caller's new copy, or nil if that is not known.
-func (s *Store) Wrote(caller Caller, resource schema.GroupVersionResource, object types.NamespacedName, written *transport.Response) {
+// ForgetResponse removes the answer to a list that a collection now serves.
+func (s *Store) ForgetResponse(owner string, get responses.Get) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key := range s.responses.Keys() {
-		switch {
-		case key.Object != object || key.Resource.GroupResource() != resource.GroupResource():
-		// A lease changes too often for a flash disk, and is of no use without a link.
-		case written != nil && key.Owner == caller.Owner && key.Resource == resource && resource.Resource != "leases":
-			s.cacheResponse(key, *written)
-		default:
-			s.responses.Delete(key)
-		}
-	}
+	s.responses.Delete(responses.Key{Owner: owner, Get: get})
 }
 
-// supersedeResponses removes the cached responses that an update is newer than.
-// The end of a sync is newer than all those that the collection covers.
-func (c *Collection) supersedeResponses(u transport.Update) {
-	for key := range c.store.responses.Keys() {
-		if key.Owner != c.key.Owner || key.Resource != c.key.Query.Resource {
-			continue
-		}
-		updated := slices.ContainsFunc(u.Items, func(item transport.Item) bool { return item.Key == key.Object })
-		if updated || u.Synced && c.covers(key.Object) {
-			c.store.responses.Delete(key)
-		}
-	}
-}
-
+// recheck makes a cached request again. A 401 removes nothing, as it says only
+// that the token has expired.
 func (s *Store) recheck(ctx context.Context, key responses.Key, token string) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, recheckTimeout)
 	defer cancel()
-	response, err := s.Link.Do(ctx, transport.Request{Method: http.MethodGet, URI: key.Path, Token: token})
+	read := s.BeginRead(Caller{Owner: key.Owner}, key.Get)
+	defer read.End()
+	request := transport.Request{Method: http.MethodGet, URI: key.Path, Token: token}
+	if key.Accept != "" {
+		request.Header = http.Header{"Accept": {key.Accept}}
+	}
+	response, err := s.Tokens.Do(ctx, s.Link, request)
+	if err != nil {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil && s.responses.Has(key) {
-		s.cacheResponse(key, response)
+	switch response.Code {
+	case http.StatusOK, http.StatusNotFound:
+		s.put(read.ticket, response)
+	case http.StatusForbidden:
+		s.responses.Delete(key)
 	}
 }

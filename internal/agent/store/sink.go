@@ -15,7 +15,7 @@ type sink struct{ *Collection }
 func (c sink) Failed(err error) {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	if c.ended() {
+	if c.ended() || c.retained.dormant {
 		return
 	}
 	c.store.Log.Debug("a subscription failed", "resource", c.key.Query.Resource.Resource, "error", err)
@@ -23,11 +23,7 @@ func (c sink) Failed(err error) {
 	switch {
 	case transport.Transient(err):
 	case apierrors.IsUnauthorized(err):
-		// Tokens expire routinely, so the objects stay for a reader with a newer one.
-		c.store.Tokens.ForgetIdentity(c.subscribedToken)
-		if c.newestToken != c.subscribedToken {
-			c.subscribe(c.newestToken)
-		}
+		c.unauthorized()
 	default:
 		c.withdraw(err)
 		if apierrors.IsForbidden(err) {
@@ -40,7 +36,7 @@ func (c sink) Failed(err error) {
 func (c sink) Update(u transport.Update) {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	if c.ended() {
+	if c.ended() || c.retained.dormant {
 		return
 	}
 	defer c.notify()

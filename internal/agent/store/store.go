@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -63,6 +64,9 @@ type Options struct {
 type Store struct {
 	Options
 	Tokens *tokens.Cache
+	// refusedTokens says that a subscription waits for a substitute; see renew.go.
+	refusedTokens  chan struct{}
+	budgetWarnings rate.Sometimes
 
 	// mu guards the rest, and every collection.
 	mu          sync.Mutex
@@ -86,11 +90,13 @@ const (
 func New(opts Options, contents disk.Contents) *Store {
 	s := &Store{
 		Options: opts, Tokens: tokens.New(opts.Disk), local: local.New(strings.TrimPrefix(opts.Node.Owner, certs.NodeUserPrefix), opts.Disk),
-		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk),
+		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk, opts.Node.Owner),
+		refusedTokens: make(chan struct{}, 1), budgetWarnings: rate.Sometimes{Interval: time.Hour},
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.load(contents)
+	s.Tokens.Interrupted() // for as long as the agent did not run
 	s.startLocal()
 	for _, c := range s.collections {
 		if c.key.Owner == s.Node.Owner {
@@ -107,6 +113,7 @@ func (s *Store) LinkChanged(err error) {
 	s.link = online
 	if err != nil {
 		s.link = offline
+		s.Tokens.Interrupted()
 	}
 	for _, c := range s.collections {
 		c.notify()
@@ -135,6 +142,7 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 	for {
 		ready, err := c.ready()
 		if ready {
+			c.addReader(caller)
 			return c, nil
 		}
 		if err == nil {
@@ -185,8 +193,7 @@ func (s *Store) find(owner string, resource schema.GroupVersionResource, key typ
 		if c.key.Owner != owner || c.key.Query.Resource != resource || !c.complete {
 			continue
 		}
-		following := c.syncedSinceStart && !c.refused()
-		if current && !following {
+		if current && !c.following() {
 			continue
 		}
 		if item := c.items[key]; item != nil && (newest == nil || item.Version > newest.Version) {

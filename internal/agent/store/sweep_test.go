@@ -105,8 +105,8 @@ func TestUnknownResourceLeavesNothing(t *testing.T) {
 func TestCachedResponsesAreCheckedAgain(t *testing.T) {
 	b := newBench(t)
 	read := responses.Get{Path: "/secret", Resource: core("secrets"), Object: key("s")}
-	b.CacheResponse(pod, read, transport.Response{Code: http.StatusOK, Body: []byte("{}")})
-	b.CacheResponse(pod, read, transport.Response{Code: http.StatusServiceUnavailable})
+	b.readLive(pod, read, transport.Response{Code: http.StatusOK, Body: []byte("{}")})
+	b.readLive(pod, read, transport.Response{Code: http.StatusServiceUnavailable})
 	if due := b.sweep(responses.RecheckConfidential); due[responses.Key{Owner: pod.Owner, Get: read}] != pod.Token {
 		t.Errorf("due are %v", due)
 	}
@@ -116,7 +116,7 @@ func TestCachedResponsesAreCheckedAgain(t *testing.T) {
 	if _, ok := b.CachedResponse(pod.Owner, read); !ok {
 		t.Error("an outage removed the read")
 	}
-	b.CacheResponse(pod, read, transport.Response{Code: http.StatusForbidden})
+	b.readLive(pod, read, transport.Response{Code: http.StatusForbidden})
 	if _, ok := b.restart().CachedResponse(pod.Owner, read); ok {
 		t.Error("a forbidden read was kept")
 	}

@@ -1,15 +1,18 @@
 // Package tokens keeps what a node needs of bearer tokens without the link: whose
-// each token is, and the last token that was issued for each pod.
+// each token is, and the last token that was issued for each pod. It also bridges
+// the time after an outage in which a pod still has an expired token.
 package tokens
 
 import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/tidwall/gjson"
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
@@ -19,6 +22,7 @@ import (
 const (
 	IssuedBucket     = "tokens"
 	IdentitiesBucket = "identities"
+	RelayedBucket    = "relayed"
 )
 
 const (
@@ -30,7 +34,8 @@ const (
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	disk disk.Writer
+	disk     disk.Writer
+	renewals singleflight.Group // by token
 
 	mu         sync.Mutex
 	issued     map[string]*issued   // by Request as JSON
@@ -47,6 +52,12 @@ type identity struct {
 	owner    string
 	reviewed time.Time // zero if that was before the agent started
 	idle     time.Duration
+
+	// relayed says that this agent passed the token on to kubelet, for a pod to
+	// show to the API server. Only such a token is ever renewed.
+	relayed    bool
+	window     time.Duration // what is left of its RenewalWindow
+	substitute string        // never on disk
 }
 
 // fingerprint keeps callers' tokens off the disk.
@@ -71,11 +82,20 @@ func (c *Cache) Identity(token string) (owner string, reviewed time.Time, ok boo
 func (c *Cache) SetIdentity(token, owner string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := fingerprint(token)
-	if old := c.identities[key]; old == nil || old.owner != owner {
+	c.setIdentity(fingerprint(token), owner)
+}
+
+func (c *Cache) setIdentity(key, owner string) *identity {
+	id := c.identities[key]
+	if id == nil {
+		id = &identity{}
+		c.identities[key] = id
+	}
+	if id.owner != owner {
 		c.disk.Write(disk.Put(IdentitiesBucket, key, []byte(owner)))
 	}
-	c.identities[key] = &identity{owner: owner, reviewed: time.Now()}
+	id.owner, id.reviewed, id.idle = owner, time.Now(), 0
+	return id
 }
 
 // ForgetIdentity records that the API server refuses a token.
@@ -88,7 +108,7 @@ func (c *Cache) ForgetIdentity(token string) {
 func (c *Cache) dropIdentity(key string) {
 	if c.identities[key] != nil {
 		delete(c.identities, key)
-		c.disk.Write(disk.Delete(IdentitiesBucket, key))
+		c.disk.Write(disk.Delete(IdentitiesBucket, key), disk.Delete(RelayedBucket, key))
 	}
 }
 
@@ -114,14 +134,16 @@ type Request struct {
 
 // issued is the last token for one Request.
 type issued struct {
-	podUID      string
-	response    []byte        // the API server's TokenRequest, as JSON
-	fingerprint string        // of the token in it
+	request     Request
+	response    []byte // the API server's TokenRequest, as JSON
+	token       string // the one in response
+	fingerprint string
 	orphaned    time.Duration // for how long its pod has not been on the node
 }
 
 func newIssued(r Request, response []byte) *issued {
-	return &issued{podUID: r.PodUID, response: response, fingerprint: fingerprint(gjson.GetBytes(response, "status.token").String())}
+	token := gjson.GetBytes(response, "status.token").String()
+	return &issued{request: r, response: response, token: token, fingerprint: fingerprint(token)}
 }
 
 // SetIssued records the API server's TokenRequest, as JSON. Nil removes it.
@@ -130,9 +152,16 @@ func (c *Cache) SetIssued(r Request, response []byte) {
 	defer c.mu.Unlock()
 	key := disk.JSON(r)
 	c.dropIssued(key)
-	if response != nil {
-		c.issued[key] = newIssued(r, response)
-		c.disk.Write(disk.Put(IssuedBucket, key, response))
+	if response == nil {
+		return
+	}
+	token := newIssued(r, response)
+	c.issued[key] = token
+	c.disk.Write(disk.Put(IssuedBucket, key, response))
+	// The link may be gone by the time that the pod first shows this token.
+	if owner := ClaimsOf(token.token).Owner; owner != "" && len(r.Audiences) == 0 {
+		c.setIdentity(token.fingerprint, owner).relayed = true
+		c.disk.Write(disk.Put(RelayedBucket, token.fingerprint, []byte(r.PodUID)))
 	}
 }
 
@@ -153,6 +182,38 @@ func (c *Cache) Issued(r Request) []byte {
 	return nil
 }
 
+// ForPods returns the last token that was issued to an owner for one of some
+// pods, and that the API server is not known to refuse. Without one it returns "".
+func (c *Cache) ForPods(owner string, podUIDs []string) string {
+	account, ok := AccountOf(owner)
+	if !ok {
+		return ""
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, uid := range slices.Backward(podUIDs) {
+		token := c.issued[disk.JSON(Request{Namespace: account.Namespace, ServiceAccount: account.Name, PodUID: uid})]
+		if token == nil {
+			continue
+		}
+		if id := c.identities[token.fingerprint]; id != nil && id.owner == owner {
+			return token.token
+		}
+	}
+	return ""
+}
+
+// Pods returns the UIDs of the pods for which there is an issued token.
+func (c *Cache) Pods() sets.Set[string] {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	uids := sets.New[string]()
+	for _, token := range c.issued {
+		uids.Insert(token.request.PodUID)
+	}
+	return uids
+}
+
 // Sweep lets elapsed pass, and removes the tokens of pods that have gone and the
 // identities that nobody uses. podUIDs is nil if the node's pods are not known.
 func (c *Cache) Sweep(elapsed time.Duration, podUIDs sets.Set[string]) {
@@ -165,7 +226,7 @@ func (c *Cache) Sweep(elapsed time.Duration, podUIDs sets.Set[string]) {
 	inUse := sets.New[string]()
 	for key, token := range c.issued {
 		token.orphaned += elapsed
-		if podUIDs.Has(token.podUID) {
+		if podUIDs.Has(token.request.PodUID) {
 			token.orphaned = 0
 		}
 		if token.orphaned > grace {
@@ -177,6 +238,10 @@ func (c *Cache) Sweep(elapsed time.Duration, podUIDs sets.Set[string]) {
 	}
 	for key, id := range c.identities {
 		id.idle += elapsed
+		id.window = max(id.window-elapsed, 0)
+		if id.window == 0 {
+			id.substitute = ""
+		}
 		if id.idle > identityLinger && !inUse.Has(key) {
 			c.dropIdentity(key)
 		}
@@ -197,4 +262,15 @@ func (c *Cache) LoadIssued(key string, value []byte) error {
 func (c *Cache) LoadIdentity(key string, owner []byte) error {
 	c.identities[key] = &identity{owner: string(owner)}
 	return nil
+}
+
+// LoadRelayed takes the keys of RelayedBucket, after all calls of LoadIdentity.
+func (c *Cache) LoadRelayed(records map[string][]byte) {
+	for key := range records {
+		if id := c.identities[key]; id != nil {
+			id.relayed = true
+		} else { // an earlier release ran in between, and removed the identity
+			c.disk.Write(disk.Delete(RelayedBucket, key))
+		}
+	}
 }

@@ -36,6 +36,11 @@ func fork(random *rand.Rand) *rand.Rand {
 // the read on which the write depends, so the cluster orders an object's
 // versions as their counters do.
 func (f *fleet) put(ctx context.Context, key check.Key, state check.State) error {
+	return f.putWith(ctx, key, state, func(*unstructured.Unstructured) {})
+}
+
+// putWith is put for an object to which fill adds what the state does not say.
+func (f *fleet) putWith(ctx context.Context, key check.Key, state check.State, fill func(*unstructured.Unstructured)) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	client := clientFor(f.cluster.Clients, key.Resource)
@@ -51,6 +56,7 @@ func (f *fleet) put(ctx context.Context, key check.Key, state check.State) error
 			return check.State{Counter: counter}
 		}
 		setState(u, key.Resource, state)
+		fill(u)
 		return stateOf(u)
 	}, func() (err error) {
 		switch {
@@ -160,7 +166,7 @@ func (f *fleet) churn(ctx context.Context, random *rand.Rand) (stop func() error
 	for _, e := range f.edges {
 		every(700*time.Millisecond, func(*rand.Rand) { f.appendThrough(ctx, e.Agent, func() {}) })
 		every(2*time.Second, func(random *rand.Rand) {
-			f.probe(pacing, e.Agent, pick(random, check.ConfigMaps, check.EndpointSlices))
+			f.probe(pacing, e.Agent, pick(random, check.ConfigMaps, check.ConfigMaps, check.EndpointSlices, check.EndpointSlices, check.Endpoints))
 		})
 	}
 	return func() error {

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -60,11 +61,11 @@ func TestFaults(t *testing.T) {
 		violations := f.verify(t, h)
 		counts.add(h, violations)
 		t.Logf("round %d ended at %v: %d faults, %d violations", round, f.now().Round(time.Second), len(h.Faults), violations)
-		if len(check.Convergence(h)) > 0 {
+		if len(check.Convergence(h))+len(check.Delivery(h)) > 0 {
 			t.Fatal("the next round would have no quiet point to start from")
 		}
 	}
-	for _, what := range []string{acknowledged, firstSyncs, string(check.Deleted), string(check.Forbidden)} {
+	for _, what := range []string{acknowledged, firstSyncs, offlineWords, verdicts, string(check.Deleted), string(check.Forbidden)} {
 		if counts.checked[what] == 0 {
 			t.Errorf("the histories hold no %s, so they prove too little", what)
 		}
@@ -82,6 +83,7 @@ func shuffledDeck(random *rand.Rand) (deck []faultKind) {
 func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.History {
 	t.Helper()
 	ctx, before := t.Context(), f.currentFacts()
+	stopWorkload := f.workload.run(ctx, fork(random))
 	stopChurn := f.churn(ctx, fork(random))
 	var faults errgroup.Group
 	for _, kind := range hand {
@@ -90,7 +92,8 @@ func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.
 	}
 	err := faults.Wait()
 	pause(ctx, 2*time.Second) // the recovery, too, happens under churn
-	rig.Check(t, stopChurn())
+	err = errors.Join(err, stopChurn())
+	stopWorkload()
 	rig.Check(t, err)
 	for key, state := range before {
 		if key.Resource == check.Access && !state.Exists {
@@ -106,6 +109,8 @@ type tally struct{ faults, checked map[string]int }
 const (
 	acknowledged = "writes acknowledged through agents"
 	firstSyncs   = "first syncs by probes"
+	offlineWords = "words of kubelets that were answered with an error"
+	verdicts     = "verdicts on pods of silent nodes"
 )
 
 func (c tally) add(h *check.History, violations int) {
@@ -125,6 +130,15 @@ func (c tally) add(h *check.History, violations int) {
 		default:
 			c.checked["writes to "+string(w.Key.Resource)]++
 		}
+	}
+	for _, word := range h.Words {
+		c.checked["words of kubelets"]++
+		if word.Unacknowledged {
+			c.checked[offlineWords]++
+		}
+	}
+	for _, statuses := range h.Stored {
+		c.checked[verdicts] += len(slices.DeleteFunc(slices.Clone(statuses), func(s check.Status) bool { return !isVerdict(s) }))
 	}
 	carried := 0 // each observer that stays begins with what it held
 	for _, observer := range h.Observers {

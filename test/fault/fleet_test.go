@@ -33,6 +33,7 @@ type fleet struct {
 	relay    *relay
 	replicas []*replica
 	edges    []*edge
+	workload *workload
 
 	// Faults of one target take turns.
 	clusterTurn, lagTurn sync.Mutex
@@ -87,6 +88,7 @@ func newFleet(t *testing.T, edges int) *fleet {
 		e.Agent = start(f.replicas[0].Proxy, fmt.Sprintf("edge-%d", i), e.links[i%2].Addr, e.links[1-i%2].Addr)
 		f.edges, agents = append(f.edges, e), append(agents, e.Agent)
 	}
+	f.workload = f.newWorkload(t, agents)
 	for _, agent := range agents {
 		t.Cleanup(f.observe(ctx, agent.Node, agent, false))
 	}

@@ -39,7 +39,8 @@ func faultKinds() []faultKind {
 		{"etcd compacted", 1, (*injection).compact},
 		{"etcd restored", 1, (*injection).restore},
 		{"replica lagging", 2, (*injection).lag},
-		{"link cut", 2, (*injection).cutLink},
+		{"link cut", 1, (*injection).cutLink},
+		{"link cut beyond the verdict", 1, (*injection).cutLinkBeyondVerdict},
 		{"link half-open", 1, (*injection).halfOpenLink},
 		{"link stalled", 2, (*injection).stallLink},
 		{"link slow", 2, (*injection).slowLink},
@@ -251,6 +252,22 @@ func (in *injection) onLinks(ctx context.Context, harm, mend func(*rig.Link)) (s
 
 func (in *injection) cutLink(ctx context.Context) (string, error) {
 	return in.onLinks(ctx, (*rig.Link).Cut, (*rig.Link).Restore)
+}
+
+// cutLinkBeyondVerdict counts its time from when the cluster has overruled the node's kubelet.
+func (in *injection) cutLinkBeyondVerdict(ctx context.Context) (string, error) {
+	defer in.take(&in.edge.linkTurn)()
+	for _, link := range in.edge.links {
+		link.Cut()
+		defer link.Restore()
+	}
+	for !in.workload.hasVerdict(in.edge.Node) {
+		if !pause(ctx, 100*time.Millisecond) || in.now() > in.from+requestTimeout {
+			return "", errMissed
+		}
+	}
+	pause(ctx, in.hold)
+	return in.edge.Node, nil
 }
 
 func (in *injection) stallLink(ctx context.Context) (string, error) {

@@ -47,7 +47,7 @@ filters:
 }
 
 func clusterResources() []check.Resource {
-	return []check.Resource{check.ConfigMaps, check.EndpointSlices, check.Nodes, check.Pods, check.Secrets, check.Services}
+	return []check.Resource{check.ConfigMaps, check.Endpoints, check.EndpointSlices, check.Nodes, check.Pods, check.Secrets, check.Services}
 }
 
 func clientFor(clients *rig.Clients, resource check.Resource) dynamic.ResourceInterface {
@@ -73,6 +73,11 @@ func newObject(key check.Key, state check.State) *unstructured.Unstructured {
 		content["kind"] = "Node"
 	case check.Services:
 		content["kind"], content["spec"] = "Service", map[string]any{"clusterIP": "None"}
+		if state.App != "" {
+			content["spec"] = map[string]any{"clusterIP": "None", "selector": map[string]any{appLabel: state.App}}
+		}
+	case check.Endpoints:
+		content["kind"] = "Endpoints"
 	case check.EndpointSlices:
 		content["apiVersion"], content["kind"], content["addressType"] = "discovery.k8s.io/v1", "EndpointSlice", "IPv4"
 	case check.Pods:
@@ -86,7 +91,7 @@ func newObject(key check.Key, state check.State) *unstructured.Unstructured {
 // for its end, so that updates travel as deltas.
 func setState(u *unstructured.Unstructured, resource check.Resource, state check.State) {
 	labels := map[string]string{counterLabel: strconv.FormatUint(state.Counter, 10)}
-	for key, value := range map[string]string{classLabel: state.Class, rig.GroupLabel: state.Group} {
+	for key, value := range map[string]string{classLabel: state.Class, rig.GroupLabel: state.Group, appLabel: state.App} {
 		if value != "" {
 			labels[key] = value
 		}
@@ -127,20 +132,25 @@ func stateOf(u *unstructured.Unstructured) check.State {
 	state := check.State{
 		Counter: number(labels[counterLabel]), Exists: true, Payload: fmt.Sprintf("%.4x", sha256.Sum256(fmt.Append(nil, data))),
 		Group: labels[rig.GroupLabel], Class: labels[classLabel], Scoped: u.GetAnnotations()[scopeAnnotation] != "",
+		App: labels[appLabel], Status: statusIn(u), Backends: backendsOf(u),
 	}
 	state.Node, _, _ = unstructured.NestedString(u.Object, "spec", "nodeName")
-	endpoints, _ := u.Object["endpoints"].([]any)
-	for _, endpoint := range endpoints {
-		fields, _ := endpoint.(map[string]any)
-		state.Endpoints = append(state.Endpoints, fmt.Sprint(fields["nodeName"]))
+	for _, endpoint := range entries(u.Object, "endpoints") {
+		state.Endpoints = append(state.Endpoints, fmt.Sprint(endpoint["nodeName"]))
+	}
+	if u.GetKind() == "Endpoints" { // whose own order depends on readiness
+		for _, backend := range state.Backends {
+			state.Endpoints = append(state.Endpoints, backend.Node)
+		}
 	}
 	return state
 }
 
 func seenOf(u *unstructured.Unstructured) check.Seen {
 	state, data := stateOf(u), dataOf(u)
-	return check.Seen{ResourceVersion: number(u.GetResourceVersion()), Copy: check.Copy{
+	return check.Seen{ResourceVersion: number(u.GetResourceVersion()), Served: state.Backends, Copy: check.Copy{
 		Counter: state.Counter, Payload: state.Payload, Endpoints: strings.Join(state.Endpoints, ","),
 		ConfigStamp: number(data[configStamp]), NodeStamp: number(data[nodeStamp]),
+		Live: check.Live{Status: state.Status, Backends: check.Describe(state.Backends), Silenced: u.GetAnnotations()[silencedAnnotation]},
 	}}
 }

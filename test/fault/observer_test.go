@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +21,9 @@ import (
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
+// kubeletRole names the observer that is kubelet's watch of its pods, in all namespaces.
+const kubeletRole = "kubelet"
+
 // observer is the source and the store of a stock client-go reflector. It
 // records all that passes between the two.
 type observer struct {
@@ -29,6 +33,8 @@ type observer struct {
 	recorder *recorder
 	// classic makes it list and then watch, as clients before 1.35 do.
 	classic bool
+	// asked is when its latest single list was requested.
+	asked time.Duration
 }
 
 // observe starts the observers of an agent, and returns how to stop them.
@@ -41,6 +47,8 @@ func (r *recorder) observe(ctx context.Context, name string, agent *rig.Agent, p
 		"configmaps-classic": {query: check.Query{Resource: check.ConfigMaps}, classic: true},
 		"configmaps-red":     {query: check.Query{Resource: check.ConfigMaps, Class: "red"}},
 		"endpointslices":     {query: check.Query{Resource: check.EndpointSlices}},
+		"endpoints":          {query: check.Query{Resource: check.Endpoints}, classic: true},
+		kubeletRole:          {query: check.Query{Resource: check.Pods, PodsOf: agent.Node}},
 		"services":           {query: check.Query{Resource: check.Services}, classic: true},
 		"nodes":              {query: check.Query{Resource: check.Nodes}},
 		"secrets":            {query: check.Query{Resource: check.Secrets}},
@@ -48,6 +56,9 @@ func (r *recorder) observe(ctx context.Context, name string, agent *rig.Agent, p
 		"pods-of-another":    {query: check.Query{Resource: check.Pods, PodsOf: anchor}},
 	} {
 		o.name, o.query.Node, o.client, o.recorder = name+"/"+role, agent.Node, clientFor(agent.Clients, o.query.Resource), r
+		if role == kubeletRole {
+			o.client = agent.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("pods"))
+		}
 		r.with(func(h *check.History) {
 			h.Observers[o.name] = check.Observer{Query: o.query, Agent: name, Passing: passing}
 		})
@@ -61,14 +72,34 @@ func (r *recorder) observe(ctx context.Context, name string, agent *rig.Agent, p
 
 // probe lists with a selector that the agent has never seen, which takes a first sync.
 func (r *recorder) probe(ctx context.Context, agent *rig.Agent, resource check.Resource) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	id := int64(r.now())
-	o := &observer{name: fmt.Sprintf("%s/probe-%d", agent.Node, id), recorder: r}
+	o := &observer{name: fmt.Sprintf("%s/probe-%d", agent.Node, id), client: clientFor(agent.Clients, resource), recorder: r}
 	r.with(func(h *check.History) {
 		h.Observers[o.name] = check.Observer{Query: check.Query{Node: agent.Node, Resource: resource}, Agent: agent.Node, Passing: true}
 	})
-	list, err := clientFor(agent.Clients, resource).List(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("probe!=%d", id)})
+	o.read(ctx, metav1.ListOptions{LabelSelector: fmt.Sprintf("probe!=%d", id)})
+}
+
+// readers returns clients that list the endpoints which an agent's reflectors
+// watch. They last for one history.
+func (r *recorder) readers(agent *rig.Agent, name string) (readers []*observer) {
+	for _, resource := range endpointResources() {
+		watcher := agent.Node + "/" + string(resource)
+		o := &observer{name: watcher + "-for-" + name, client: clientFor(agent.Clients, resource), recorder: r}
+		r.with(func(h *check.History) {
+			h.Observers[o.name] = check.Observer{Query: h.Observers[watcher].Query, Agent: agent.Node, Passing: true, Beside: watcher}
+		})
+		readers = append(readers, o)
+	}
+	return readers
+}
+
+// read makes a single list.
+func (o *observer) read(ctx context.Context, options metav1.ListOptions) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	o.asked = o.recorder.now()
+	list, err := o.client.List(ctx, options)
 	if o.failed(err); err == nil {
 		items := make([]any, len(list.Items))
 		for i := range items {
@@ -145,7 +176,7 @@ func (o *observer) record(event check.Event, items ...any) error {
 		u := item.(*unstructured.Unstructured)
 		objects[u.GetName()] = seenOf(u)
 	}
-	o.recorder.saw(check.Sighting{Observer: o.name, Event: event, Objects: objects})
+	o.recorder.saw(check.Sighting{Observer: o.name, Asked: o.asked, Event: event, Objects: objects})
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -47,6 +48,42 @@ func (r *recorder) write(key check.Key, via string, prepare func(counter uint64)
 	err := send()
 	r.with(func(h *check.History) { h.Writes[i].To, h.Writes[i].Acknowledged = r.now(), err == nil })
 	return err
+}
+
+// say records a status that kubelet has given a pod.
+func (r *recorder) say(pod string, status check.Status) (word check.Word) {
+	r.with(func(h *check.History) {
+		r.counter++
+		word = check.Word{Counter: r.counter, At: r.now(), Pod: pod, Status: status}
+		h.Words = append(h.Words, word)
+	})
+	return word
+}
+
+// answered records that the agent has a word, unless that is known already.
+// acknowledged says that kubelet was told of no failure.
+func (r *recorder) answered(counter uint64, acknowledged bool) {
+	r.with(func(h *check.History) {
+		if i := slices.IndexFunc(h.Words, func(w check.Word) bool { return w.Counter == counter }); i >= 0 && h.Words[i].Answered == 0 {
+			h.Words[i].Answered, h.Words[i].Unacknowledged = r.now(), !acknowledged
+		}
+	})
+}
+
+// lastSeen returns what an observer was last told of an object.
+func (r *recorder) lastSeen(observer, name string) (last check.Seen) {
+	r.with(func(h *check.History) {
+		for _, s := range slices.Backward(h.Sightings) {
+			if s.Observer != observer {
+				continue
+			}
+			if seen, ok := s.Objects[name]; ok {
+				last = seen
+				return
+			}
+		}
+	})
+	return last
 }
 
 // cut ends the history at a quiet point, returns it, and starts the next.

@@ -77,7 +77,7 @@ func (s *story) see(event Event, copies map[string]Copy) {
 	s.rev++
 	objects := map[string]Seen{}
 	for name, c := range copies {
-		objects[name] = Seen{c, s.rev}
+		objects[name] = Seen{Copy: c, ResourceVersion: s.rev}
 	}
 	s.Sightings = append(s.Sightings, Sighting{At: s.tick(), Observer: client, Event: event, Objects: objects})
 }

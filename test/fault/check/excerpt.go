@@ -9,7 +9,8 @@ import (
 )
 
 // Excerpt returns the part of the history that bears on a violation: the faults,
-// the writes to the object and to what filters read, and what the observer saw.
+// the writes to the object and to what filters read, kubelet's words on it, and what
+// the observer saw.
 func (h *History) Excerpt(v Violation) string {
 	type line struct {
 		at   time.Duration
@@ -24,7 +25,7 @@ func (h *History) Excerpt(v Violation) string {
 	node := h.Observers[v.Observer].Node
 	bears := func(key Key) bool {
 		return key == v.Key || key.Resource == Config || key == Key{Nodes, node} || key == Key{Access, node} ||
-			v.Key.Resource == EndpointSlices && (key.Resource == Nodes || key == Key{Services, v.Key.Name})
+			v.Key.Resource.hasEndpoints() && (key.Resource == Nodes || key == Key{Services, v.Key.Name})
 	}
 
 	for key, state := range h.Start {
@@ -40,12 +41,18 @@ func (h *History) Excerpt(v Violation) string {
 			add(w.From, "write  %s %v via=%q acknowledged=%t", w.Key, w.State, w.Via, w.Acknowledged)
 		}
 	}
+	for _, w := range h.Words {
+		pod := h.Start[Key{Pods, w.Pod}]
+		if v.Key == (Key{Pods, w.Pod}) || v.Key.Resource.hasEndpoints() && pod.App == v.Key.Name && pod.Node == node {
+			add(w.At, "word   %s #%d %+v, answered at %.3fs", w.Pod, w.Counter, w.Status, w.Answered.Seconds())
+		}
+	}
 	lastError := ""
 	for _, s := range h.Sightings {
 		switch seen, mentioned := s.Objects[v.Key.Name]; {
 		case s.Observer != v.Observer:
 		case mentioned:
-			add(s.At, "saw    %s %+v", s.Event, seen)
+			add(s.At, "saw    %s {Copy:%+v ResourceVersion:%d}", s.Event, seen.Copy, seen.ResourceVersion)
 		case s.Event == Listed:
 			add(s.At, "saw    %s without it", s.Event)
 		case s.Error != "" && s.Error != lastError:

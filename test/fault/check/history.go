@@ -23,6 +23,12 @@ type History struct {
 	Faults    []Fault
 	// Restores run from just before a snapshot of etcd to just after its restoration.
 	Restores []Span
+
+	Words []Word // by counter
+	// Stored has each status that a watch on the API server showed, by pod.
+	Stored map[string][]Status
+	// Gaps run from the last that this watch heard before it broke to its next list.
+	Gaps []Span
 }
 
 // Span is a stretch of time, counted from the start of the run.
@@ -51,6 +57,8 @@ type Observer struct {
 	Agent string
 	// Passing marks a client that has left by the next quiet point.
 	Passing bool
+	// Beside names the observer whose collection this one lists, if any.
+	Beside string
 }
 
 // Event is the type of a Sighting.
@@ -67,7 +75,9 @@ const (
 
 // Sighting is one thing that an observer was told.
 type Sighting struct {
-	At       time.Duration
+	At time.Duration
+	// Asked is when a single list was requested. It is 0 for what a reflector is told.
+	Asked    time.Duration
 	Observer string
 	Event    Event
 	Objects  map[string]Seen // by name
@@ -78,6 +88,8 @@ type Sighting struct {
 type Seen struct {
 	Copy
 	ResourceVersion uint64
+	// Served are the backends that the copy describes.
+	Served []Backend
 }
 
 // Held is what an observer has made of its sightings.
@@ -154,7 +166,7 @@ func (v Violation) String() string {
 	return fmt.Sprintf("%s: %s (observer %q, %s, at %v)", v.Promise, v.Problem, v.Observer, v.Key, v.At.Round(time.Millisecond))
 }
 
-// All runs the four checkers that read a History.
+// All runs the five checkers that read a History.
 func All(h *History) []Violation {
-	return slices.Concat(Isolation(h), Convergence(h), Order(h), Honesty(h))
+	return slices.Concat(Isolation(h), Convergence(h), Order(h), Honesty(h), Autonomy(h))
 }

@@ -12,6 +12,7 @@ type Resource string
 // The Kubernetes resources, and two facts that are not objects in the model.
 const (
 	ConfigMaps     Resource = "configmaps"
+	Endpoints      Resource = "endpoints"
 	EndpointSlices Resource = "endpointslices" // each is named as its Service
 	Nodes          Resource = "nodes"
 	Pods           Resource = "pods"
@@ -21,6 +22,8 @@ const (
 	Config Resource = "config" // the proxy's; it has no name
 	Access Resource = "access" // exists while the node of that name may read Secrets
 )
+
+func (r Resource) hasEndpoints() bool { return r == EndpointSlices || r == Endpoints }
 
 const (
 	// CloudClass is the class of ConfigMaps that every config hides.
@@ -50,12 +53,19 @@ type State struct {
 	Class     string
 	Scoped    bool     // of a Service
 	Node      string   // of a Pod
-	Endpoints []string // the nodes of a slice's endpoints
+	Endpoints []string // the nodes of an object's endpoints
+	// App names the Service, in it, its pods and their endpoints, if those pods have a kubelet.
+	App      string
+	Status   Status    // of a Pod. It changes without the counter
+	Backends []Backend // by pod
 }
 
 func (s State) String() string {
 	if !s.Exists {
 		return fmt.Sprintf("#%d gone", s.Counter)
+	}
+	if s.App != "" {
+		return fmt.Sprintf("#%d status=%+v backends=%v", s.Counter, s.Status, s.Backends)
 	}
 	return fmt.Sprintf("#%d group=%q class=%q scoped=%t node=%q endpoints=%v", s.Counter, s.Group, s.Class, s.Scoped, s.Node, s.Endpoints)
 }
@@ -78,6 +88,16 @@ type Copy struct {
 	Endpoints string // their nodes, joined by commas
 	// The counters of the config and the Node by which it was filtered, if it is stamped.
 	ConfigStamp, NodeStamp uint64
+	Live
+}
+
+// Live is the part of a copy that kubelets and the verdict on silent nodes can
+// change without a new counter.
+type Live struct {
+	Status   Status
+	Backends string // see Describe
+	// Silenced has the addresses that the proxy has marked for the agent to restore, joined by commas.
+	Silenced string
 }
 
 // facts looks up what filters and access rules read.
@@ -102,6 +122,7 @@ func (q Query) show(name string, s State, get facts) (c Copy, visible bool) {
 	c = Copy{Counter: s.Counter, Payload: s.Payload}
 	switch q.Resource {
 	case Pods:
+		c.Status = s.Status
 		return c, s.Node == q.PodsOf
 	case ConfigMaps:
 		config, node := get(Key{Resource: Config}), get(Key{Nodes, q.Node})
@@ -111,13 +132,21 @@ func (q Query) show(name string, s State, get facts) (c Copy, visible bool) {
 		if strings.HasPrefix(name, StampedPrefix) {
 			c.ConfigStamp, c.NodeStamp = config.Counter, node.Counter
 		}
-	case EndpointSlices:
-		service := get(Key{Services, name})
-		c.Endpoints = strings.Join(slices.DeleteFunc(slices.Clone(s.Endpoints), func(node string) bool {
-			return !service.Exists || service.Scoped && get(Key{Nodes, node}).Group != get(Key{Nodes, q.Node}).Group
-		}), ",")
+	case EndpointSlices, Endpoints:
+		c.Endpoints = strings.Join(slices.DeleteFunc(slices.Clone(s.Endpoints), func(node string) bool { return q.outOfScope(name, node, get) }), ",")
+		c.Backends = Describe(q.backends(name, s, get))
 	}
 	return c, true
+}
+
+// outOfScope reports whether a Service's endpoints on some node are kept from the query's node.
+func (q Query) outOfScope(name, node string, get facts) bool {
+	service := get(Key{Services, name})
+	return !service.Exists || service.Scoped && get(Key{Nodes, node}).Group != get(Key{Nodes, q.Node}).Group
+}
+
+func (q Query) backends(name string, s State, get facts) []Backend {
+	return slices.DeleteFunc(slices.Clone(s.Backends), func(b Backend) bool { return q.outOfScope(name, b.Node, get) })
 }
 
 // Recompute returns the view that a query should give in a world, or that the

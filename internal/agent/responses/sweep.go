@@ -7,12 +7,13 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/retention"
 )
 
+// How often a cached get is made again, which renews it or shows that access is gone.
 const (
-	// RecheckConfidential and RecheckOthers say how often a cached get is made
-	// again, which renews it or shows that access is gone.
 	RecheckConfidential = 30 * time.Second
 	RecheckOthers       = 6 * time.Hour
+)
 
+const (
 	// minPause lies between rechecks that are ahead of time. It doubles with each failure.
 	minPause = 30 * time.Second
 	// maxRechecks bounds what one Sweep asks of the link.

@@ -19,7 +19,12 @@ import (
 
 // outages: the cluster's verdict on a silent site never costs that site a request.
 func (s scenario) outages() {
-	const firstOutage, briefReturn, afterwards = 2 * time.Minute, 5 * time.Second, 10 * time.Second
+	const (
+		firstOutage  = 2 * time.Minute
+		briefReturn  = 5 * time.Second
+		secondOutage = 70 * time.Second // longer than the cluster takes for its verdict
+		afterwards   = 10 * time.Second
+	)
 	ctx := s.Context()
 	// When every node is silent, the cluster blames itself.
 	s.world.NewSite(s, noderig.SiteOptions{Name: s.namespace + "-bystander"})
@@ -39,29 +44,28 @@ func (s scenario) outages() {
 		"the Service on the other node":    func(ctx context.Context) error { return far.call(ctx, client, far.name) },
 		"the look-up":                      func(ctx context.Context) error { return near.resolve(ctx, client) },
 	})
-	awaitVerdict := func() {
-		s.Helper()
-		for _, node := range site.Nodes {
-			s.awaitUnreachable(node, true)
-		}
-		for name := range addresses {
-			s.awaitPod(name, false)
-			s.awaitReadyAddresses(s.world.Clients, name)
-		}
-	}
 
 	load.enter("the first outage")
 	cut := time.Now()
 	s.goOffline(site)
-	awaitVerdict()
+	for name := range addresses {
+		s.awaitPod(name, false)
+		s.awaitReadyAddresses(s.world.Clients, name)
+	}
 	s.pass(firstOutage - time.Since(cut))
 
 	load.enter("the brief return")
 	s.returnBriefly(site, briefReturn)
 
 	load.enter("the second outage")
+	cut = time.Now()
 	s.awaitLinks(site, false)
-	awaitVerdict()
+	// The cluster marks pods only as their Node stops being Ready. A pod stays Ready
+	// if kubelet reported on it in the brief return, and not on the Node.
+	s.pass(secondOutage - time.Since(cut))
+	for _, node := range site.Nodes {
+		s.awaitUnreachable(node, true)
+	}
 
 	load.enter("the final return")
 	s.goOnline(site)

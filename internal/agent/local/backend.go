@@ -106,13 +106,15 @@ func (b *backends) match(endpoint any, address string, foreign bool) (pod *backe
 			continue
 		}
 		known := addressesOf(&p.Status)
+		// The controllers give a pod no other address than its own, however old.
+		byController := uid != "" && !foreign && (p.selected || len(known) == 0)
 		rank := 0
 		switch {
 		case uid != "" && uid != string(p.Metadata.UID):
 		case uid == "" && (node != b.node && node != "" || b.hasSelector() && !p.selected):
 		case slices.Contains(known, address):
 			rank = 2
-		case slices.Contains(p.earlier, address), uid != "" && p.reported && len(known) == 0 && !foreign:
+		case slices.Contains(p.earlier, address), byController && p.reported:
 			rank = 1
 		}
 		if rank > 0 && !p.matched {

@@ -115,6 +115,31 @@ func TestEndpointsFollowKubelet(t *testing.T) {
 			act:      func(n *node) { healthy(n); n.kubelet("a", running(false, one)) },
 			upstream: []endpoint{{"a", one, true}, {"peer", far, true}}, want: "!" + one + " " + far,
 		},
+		"the watch brings a new address before the response does": {
+			act:      func(n *node) { healthy(n); n.upstream("a", running(false, two)) },
+			upstream: []endpoint{{"a", one, true}}, want: "!" + two,
+		},
+		"it does so after an earlier report": {
+			act: func(n *node) {
+				healthy(n)
+				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Acknowledged: 2})
+				n.upstream("a", running(true, two))
+				n.upstream("a", silenced(three))
+			},
+			upstream: []endpoint{{"a", one, true}}, want: three,
+		},
+		"a restored cluster forgets a report": {
+			act: func(n *node) {
+				healthy(n)
+				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Acknowledged: 2})
+				n.upstream("a", running(true, two))
+				n.version = 0
+				healthy(n)
+				n.version = 5
+				n.upstream("a", silenced(one))
+			},
+			upstream: []endpoint{{"a", one, false}}, want: two,
+		},
 		"it passes again": {
 			act:      func(n *node) { n.upstream("a", running(false, one)); n.kubelet("a", running(true, one)) },
 			upstream: []endpoint{{"a", one, false}}, want: one,

@@ -50,15 +50,31 @@ func (l *Layer) SetPod(key types.NamespacedName, streamed []byte) {
 		l.dropReport(key)
 		return
 	}
+	previous := l.pods[key]
 	l.pods[key] = pod
-	r := l.reports[key]
-	switch {
-	case r == nil:
-	case r.UID != pod.Metadata.UID || r.overtakenBy(pod):
+	if r := l.reports[key]; r != nil && r.UID != pod.Metadata.UID {
 		l.dropReport(key)
-	default:
-		l.updateReport(key, func(*report) {}) // for the pod's addresses
 	}
+	if previous == nil || previous.Metadata.UID != pod.Metadata.UID {
+		previous = pod
+	}
+	// A watch may bring the outcome of kubelet's patch before the response does. The
+	// endpoints then still have the pod as it was, so that must not be forgotten.
+	before := addressesOf(&previous.Status)
+	moved := len(before) > 0 && !slices.Equal(before, addressesOf(&pod.Status))
+	unknown := l.reports[key] == nil
+	if unknown && !moved {
+		return
+	}
+	l.updateReport(key, func(r *report) {
+		r.addAddresses(&previous.Status)
+		switch {
+		case pod.version() < previous.version(): // etcd was restored
+			r.Acknowledged = 0
+		case unknown || r.overtakenBy(pod):
+			r.Status, r.Acknowledged, r.settled = pod.lastWord(), pod.version(), 0
+		}
+	})
 }
 
 // PodQuery is kubelet's query for the node's pods, whose results go to SetPod.
@@ -101,6 +117,17 @@ func (p *clusterPod) silenced() bool {
 
 // ready is kubelet's last word on the pod, as far as the cluster's copy shows it.
 func (p *clusterPod) ready() bool { return isTrue(&p.Status, corev1.PodReady) || p.silenced() }
+
+// lastWord is the pod's status without the cluster's verdict.
+func (p *clusterPod) lastWord() *corev1.PodStatus {
+	status := p.Status.DeepCopy()
+	for i, condition := range status.Conditions {
+		if condition.Type == corev1.PodReady && p.silenced() {
+			status.Conditions[i].Status = corev1.ConditionTrue
+		}
+	}
+	return status
+}
 
 func conditionOf(status *corev1.PodStatus, kind corev1.PodConditionType) corev1.PodCondition {
 	for _, condition := range status.Conditions {

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"strconv"
 	"sync"
 	"time"
 
@@ -70,11 +69,7 @@ func (l *Listener) Got(key types.NamespacedName, pod []byte, live bool) {
 		}
 		delete(l.gets, key)
 		if decoded, err := decode(pod); err == nil {
-			word := local.Report{Pod: key, UID: decoded.UID, Status: decoded.Status}
-			if live {
-				word.Acknowledged = versionOf(decoded)
-			}
-			l.pods.Report(word)
+			l.pods.Report(local.Report{Pod: key, UID: decoded.UID, Status: decoded.Status, Delivered: live})
 		}
 	})
 	l.gets[key] = g
@@ -125,7 +120,7 @@ func (l *Listener) Patch(key types.NamespacedName, kind types.PatchType, patch [
 		if got == nil || err != nil {
 			pod = stored
 		}
-		l.pods.Report(local.Report{Pod: key, UID: pod.UID, Status: pod.Status, Acknowledged: versionOf(stored)})
+		l.pods.Report(local.Report{Pod: key, UID: pod.UID, Status: pod.Status, Delivered: true})
 		return nil
 	}
 }
@@ -163,11 +158,6 @@ func patched(base []byte, kind types.PatchType, patch []byte) (pod *corev1.Pod, 
 func decode(data []byte) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
 	return pod, json.Unmarshal(data, pod)
-}
-
-func versionOf(pod *corev1.Pod) uint64 {
-	version, _ := strconv.ParseUint(pod.ResourceVersion, 10, 64) // 0 counts as not acknowledged
-	return version
 }
 
 // check stands in for the API server, for what goes into endpoints.

@@ -39,7 +39,7 @@ func (n *node) OwnPod(key types.NamespacedName) []byte {
 func (n *node) Report(r local.Report) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.reports = append(n.reports, fmt.Sprintf("%s %s@%d", r.Status.Conditions[0].Status, r.Status.PodIP, r.Acknowledged))
+	n.reports = append(n.reports, fmt.Sprintf("%s %s delivered=%t", r.Status.Conditions[0].Status, r.Status.PodIP, r.Delivered))
 }
 
 func TestWhatKubeletSays(t *testing.T) {
@@ -54,23 +54,23 @@ func TestWhatKubeletSays(t *testing.T) {
 		"a patch applies to the copy from the get": {func(l *Listener) {
 			l.Got(web, pod("True", "10.0.0.2", 2), false)
 			patch(l, notReady, offline)
-		}, "False 10.0.0.2@0"},
+		}, "False 10.0.0.2 delivered=false"},
 		"and not to the last patch": {func(l *Listener) {
 			patch(l, notReady, offline)
 			patch(l, `{"status":{"conditions":[{"type":"Ready","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`, offline)
-		}, "False 10.0.0.1@0, True 10.0.0.1@0"},
-		"a get alone, from the store":   {func(l *Listener) { l.Got(web, pod("True", "10.0.0.1", 1), false) }, "True 10.0.0.1@0"},
-		"a get alone, from the cluster": {func(l *Listener) { l.Got(web, pod("True", "10.0.0.1", 7), true) }, "True 10.0.0.1@7"},
+		}, "False 10.0.0.1 delivered=false, True 10.0.0.1 delivered=false"},
+		"a get alone, from the store":   {func(l *Listener) { l.Got(web, pod("True", "10.0.0.1", 1), false) }, "True 10.0.0.1 delivered=false"},
+		"a get alone, from the cluster": {func(l *Listener) { l.Got(web, pod("True", "10.0.0.1", 7), true) }, "True 10.0.0.1 delivered=true"},
 		"a slow patch": {func(l *Listener) {
 			l.Got(web, pod("True", "10.0.0.1", 1), true)
 			answered := l.Patch(web, types.MergePatchType, []byte(notReady))
 			time.Sleep(2 * patchWait)
 			_ = answered(transport.Response{Code: http.StatusGatewayTimeout})
-		}, "False 10.0.0.1@0"},
+		}, "False 10.0.0.1 delivered=false"},
 		"a verdict between the get and the patch": {func(l *Listener) {
 			l.Got(web, pod("True", "10.0.0.1", 1), true)
 			patch(l, `{"status":{"podIP":"10.0.0.2"}}`, transport.Response{Code: http.StatusOK, Body: pod("False", "10.0.0.2", 3)})
-		}, "True 10.0.0.2@3"},
+		}, "True 10.0.0.2 delivered=true"},
 		"a patch that the cluster refuses": {func(l *Listener) {
 			l.Got(web, pod("True", "10.0.0.1", 1), true)
 			patch(l, notReady, transport.Response{Code: http.StatusUnprocessableEntity})

@@ -76,7 +76,7 @@ func (l *Layer) backendsOf(namespace string, service []byte, objects ...[]byte) 
 		}
 		if r := l.reports[p.key]; r != nil && (r.Status != nil || r.Rebooted) {
 			p.reported, p.earlier, p.unlisted = true, r.Addresses, r.Unlisted
-			p.cutOff = p.cutOff || r.Acknowledged == 0
+			p.cutOff = p.cutOff || !r.Delivered
 		}
 	}
 	return b

@@ -116,26 +116,24 @@ func TestEndpointsFollowKubelet(t *testing.T) {
 			upstream: []endpoint{{"a", one, true}, {"peer", far, true}}, want: "!" + one + " " + far,
 		},
 		"the watch brings a new address before the response does": {
-			act:      func(n *node) { healthy(n); n.upstream("a", running(false, two)) },
+			act:      func(n *node) { healthy(n); n.upstream("a", running(false, two)); n.kubelet("a", running(false, two)) },
 			upstream: []endpoint{{"a", one, true}}, want: "!" + two,
 		},
 		"it does so after an earlier report": {
 			act: func(n *node) {
 				healthy(n)
-				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Acknowledged: 2})
+				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Delivered: true})
 				n.upstream("a", running(true, two))
-				n.upstream("a", silenced(three))
+				n.upstream("a", running(true, three))
+				n.kubelet("a", running(true, three))
 			},
 			upstream: []endpoint{{"a", one, true}}, want: three,
 		},
 		"a restored cluster forgets a report": {
 			act: func(n *node) {
 				healthy(n)
-				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Acknowledged: 2})
+				n.Report(Report{Pod: key("a"), UID: "a", Status: running(true, two), Delivered: true})
 				n.upstream("a", running(true, two))
-				n.version = 0
-				healthy(n)
-				n.version = 5
 				n.upstream("a", silenced(one))
 			},
 			upstream: []endpoint{{"a", one, false}}, want: two,

@@ -3,7 +3,6 @@ package local
 import (
 	"encoding/json"
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +17,6 @@ import (
 type clusterPod struct {
 	Metadata struct {
 		UID               types.UID         `json:"uid"`
-		ResourceVersion   string            `json:"resourceVersion"`
 		Labels            map[string]string `json:"labels"`
 		DeletionTimestamp *metav1.Time      `json:"deletionTimestamp"`
 	} `json:"metadata"`
@@ -62,19 +60,9 @@ func (l *Layer) SetPod(key types.NamespacedName, streamed []byte) {
 	// endpoints then still have the pod as it was, so that must not be forgotten.
 	before := addressesOf(&previous.Status)
 	moved := len(before) > 0 && !slices.Equal(before, addressesOf(&pod.Status))
-	unknown := l.reports[key] == nil
-	if unknown && !moved {
-		return
+	if moved || l.reports[key] != nil {
+		l.updateReport(key, func(r *report) { r.addAddresses(&previous.Status) })
 	}
-	l.updateReport(key, func(r *report) {
-		r.addAddresses(&previous.Status)
-		switch {
-		case pod.version() < previous.version(): // etcd was restored
-			r.Acknowledged = 0
-		case unknown || r.overtakenBy(pod):
-			r.Status, r.Acknowledged, r.settled = pod.lastWord(), pod.version(), 0
-		}
-	})
 }
 
 // PodQuery is kubelet's query for the node's pods, whose results go to SetPod.
@@ -100,11 +88,6 @@ func (l *Layer) HasPods(namespace string) bool {
 	return false
 }
 
-func (p *clusterPod) version() uint64 {
-	version, _ := strconv.ParseUint(p.Metadata.ResourceVersion, 10, 64) // 0 is older than any
-	return version
-}
-
 // silenced reports whether the pod is not Ready only because the cluster has not
 // heard from its node. kubelet always gives a reason, and that verdict has none.
 func (p *clusterPod) silenced() bool {
@@ -117,17 +100,6 @@ func (p *clusterPod) silenced() bool {
 
 // ready is kubelet's last word on the pod, as far as the cluster's copy shows it.
 func (p *clusterPod) ready() bool { return isTrue(&p.Status, corev1.PodReady) || p.silenced() }
-
-// lastWord is the pod's status without the cluster's verdict.
-func (p *clusterPod) lastWord() *corev1.PodStatus {
-	status := p.Status.DeepCopy()
-	for i, condition := range status.Conditions {
-		if condition.Type == corev1.PodReady && p.silenced() {
-			status.Conditions[i].Status = corev1.ConditionTrue
-		}
-	}
-	return status
-}
 
 func conditionOf(status *corev1.PodStatus, kind corev1.PodConditionType) corev1.PodCondition {
 	for _, condition := range status.Conditions {

@@ -19,7 +19,8 @@ const (
 	// endpoint controllers can follow. Only time with a link counts.
 	settleTime = 30 * time.Second
 	// kubeletWait is the same for a pod of which kubelet has said nothing since its
-	// start. It is longer than the cluster takes to notice a silent node.
+	// start, or whose delivered report the cluster contradicts. It is longer than the
+	// cluster takes to notice a silent node, and kubelet to repair a status.
 	kubeletWait = 2 * time.Minute
 	// maxAddresses bounds a pod's earlier addresses.
 	maxAddresses = 16
@@ -30,8 +31,8 @@ type report struct {
 	UID types.UID `json:"uid"`
 	// Status is kubelet's last word. It is nil if there has been none.
 	Status *corev1.PodStatus `json:"status,omitempty"`
-	// Acknowledged is the cluster's version that has Status, or 0 if none is known to.
-	Acknowledged uint64 `json:"acknowledged,omitempty"`
+	// Delivered says that the cluster has had Status.
+	Delivered bool `json:"delivered,omitempty"`
 	// Rebooted says that the machine has restarted, and kubelet has not spoken since.
 	Rebooted bool `json:"rebooted,omitempty"`
 	// Addresses are those under which the cluster's endpoints may have the pod.
@@ -46,7 +47,9 @@ type report struct {
 	// so that a reboot during the stop does not alter the pod's phase.
 	Stop json.RawMessage `json:"stop,omitempty"`
 
+	// settled is for how long the cluster has agreed, or else disagreed.
 	settled time.Duration
+	agreed  bool
 }
 
 // Report is a status that kubelet has given one of its pods.
@@ -54,8 +57,8 @@ type Report struct {
 	Pod    types.NamespacedName
 	UID    types.UID
 	Status corev1.PodStatus
-	// Acknowledged is the cluster's version that has Status, or 0.
-	Acknowledged uint64
+	// Delivered says that the cluster has Status.
+	Delivered bool
 }
 
 // Report takes kubelet's word, and reports whether that is new. It ignores a pod
@@ -66,8 +69,8 @@ func (l *Layer) Report(word Report) (changed bool) {
 		return false
 	}
 	return l.updateReport(word.Pod, func(r *report) {
-		r.Status, r.Acknowledged, r.Rebooted, r.settled = &word.Status, word.Acknowledged, false, 0
-		if word.Acknowledged != 0 {
+		r.Status, r.Delivered, r.Rebooted, r.settled = &word.Status, word.Delivered, false, 0
+		if word.Delivered {
 			r.addAddresses(r.Status)
 		}
 		l.noteProgress(pod, r)
@@ -76,7 +79,7 @@ func (l *Layer) Report(word Report) (changed bool) {
 
 func (l *Layer) rebooted(key types.NamespacedName) {
 	if !terminal(l.statusOf(key)) {
-		l.updateReport(key, func(r *report) { r.Rebooted, r.Acknowledged = true, 0 })
+		l.updateReport(key, func(r *report) { r.Rebooted, r.Delivered = true, false })
 	}
 }
 
@@ -99,7 +102,7 @@ func (l *Layer) updateReport(key types.NamespacedName, change func(*report)) (ch
 	}
 	r.addAddresses(&pod.Status)
 	change(r)
-	undelivered := r.Status != nil && r.Acknowledged == 0 && len(addressesOf(r.Status)) > 0
+	undelivered := r.Status != nil && !r.Delivered && len(addressesOf(r.Status)) > 0
 	r.Unlisted = r.Unlisted || undelivered && len(addressesOf(&pod.Status)) == 0
 	after := disk.JSON(r)
 	if after != before {
@@ -132,12 +135,6 @@ func (r *report) agrees(pod *clusterPod) bool {
 		equality.Semantic.DeepEqual(r.Status.ContainerStatuses, pod.Status.ContainerStatuses)
 }
 
-// overtakenBy reports whether the cluster took the report and has since been told otherwise.
-func (r *report) overtakenBy(pod *clusterPod) bool {
-	awaitsKubelet := r.Status == nil || len(r.NotStarted) > 0
-	return !awaitsKubelet && r.Acknowledged != 0 && pod.version() > r.Acknowledged && !r.agrees(pod)
-}
-
 // Sweep lets elapsed pass with a link, and drops the reports that the cluster has
 // caught up with. It returns the pods whose reports it dropped.
 func (l *Layer) Sweep(elapsed time.Duration) (dropped []types.NamespacedName) {
@@ -145,7 +142,15 @@ func (l *Layer) Sweep(elapsed time.Duration) (dropped []types.NamespacedName) {
 		pod := l.pods[key]
 		wait, caughtUp := kubeletWait, !pod.silenced()
 		if r.Status != nil && !r.Rebooted {
-			wait, caughtUp = settleTime, caughtUp && r.agrees(pod) && len(r.NotStarted) == 0
+			// Versions cannot tell which is the newer, as a restore of etcd sets them back.
+			agrees := r.agrees(pod)
+			caughtUp = caughtUp && (agrees || r.Delivered) && len(r.NotStarted) == 0
+			if agrees {
+				wait = settleTime
+			}
+			if agrees != r.agreed {
+				r.agreed, r.settled = agrees, 0
+			}
 		}
 		r.settled += elapsed
 		if !caughtUp {

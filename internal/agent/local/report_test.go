@@ -21,18 +21,17 @@ func TestAReportLastsUntilTheClusterAgrees(t *testing.T) {
 	}
 }
 
-func TestALaterStatusInTheClusterReplacesADeliveredReport(t *testing.T) {
+func TestADeliveredReportYieldsOnceKubeletHasHadTimeToRepair(t *testing.T) {
 	n := newNode(t)
+	n.upstream("a", running(false, "10.0.0.1"))
+	n.Report(Report{Pod: key("a"), UID: "a", Status: running(false, "10.0.0.1"), Delivered: true})
+	n.Sweep(settleTime - time.Second)
 	n.upstream("a", running(true, "10.0.0.1"))
-	n.Report(Report{Pod: key("a"), UID: "a", Status: running(false, "10.0.0.1"), Acknowledged: 3})
-	n.upstream("a", running(true, "10.0.0.1"))
-	if n.Pods()[0].Ready {
-		t.Error("an older copy replaced the report")
+	if n.Sweep(kubeletWait - time.Second); n.Pods()[0].Ready {
+		t.Error("the cluster's copy replaced the report early")
 	}
-	n.version = 3
-	n.upstream("a", running(true, "10.0.0.1"))
-	if !n.Pods()[0].Ready {
-		t.Error("a newer copy did not replace the report")
+	if n.Sweep(time.Second); !n.Pods()[0].Ready {
+		t.Error("the report outlasts a kubelet that does not stand by it")
 	}
 }
 

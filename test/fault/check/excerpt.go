@@ -17,8 +17,12 @@ func (h *History) Excerpt(v Violation) string {
 		text string
 	}
 	var lines []line
+	until := v.At
+	if v.Promise == "Autonomy" {
+		until += 10 * time.Second // a later list may be what makes an event outdated
+	}
 	add := func(at time.Duration, format string, args ...any) {
-		if v.At == 0 || at <= v.At {
+		if v.At == 0 || at <= until {
 			lines = append(lines, line{at, fmt.Sprintf(format, args...)})
 		}
 	}

@@ -29,8 +29,8 @@ type backend struct {
 	// earlier are the addresses under which upstream may have it, besides the cluster's.
 	earlier            []string
 	ready, terminating bool
-	// reported says that kubelet has spoken, or the machine has restarted. Otherwise
-	// the cluster's word stands, but for its verdict on a silent node.
+	// reported says that kubelet has spoken, the machine has restarted, or the pod has
+	// a new address. Otherwise its endpoint stands, but for the verdict on a silent node.
 	reported bool
 	// cutOff says that the cluster cannot know what the node does.
 	cutOff   bool
@@ -74,9 +74,13 @@ func (l *Layer) backendsOf(namespace string, service []byte, objects ...[]byte) 
 		if !state.Rebooted && !terminal(&state.Status) {
 			p.addresses = addressesOf(&state.Status)
 		}
-		if r := l.reports[p.key]; r != nil && (r.Status != nil || r.Rebooted) {
+		switch r := l.reports[p.key]; {
+		case r == nil:
+		case r.Status != nil || r.Rebooted:
 			p.reported, p.earlier, p.unlisted = true, r.Addresses, r.Unlisted
 			p.cutOff = p.cutOff || !r.Delivered
+		case len(r.Addresses) > len(addressesOf(&p.Status)): // the cluster's copy has moved
+			p.reported, p.earlier = true, r.Addresses
 		}
 	}
 	return b

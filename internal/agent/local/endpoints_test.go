@@ -116,7 +116,7 @@ func TestEndpointsFollowKubelet(t *testing.T) {
 			upstream: []endpoint{{"a", one, true}, {"peer", far, true}}, want: "!" + one + " " + far,
 		},
 		"the watch brings a new address before the response does": {
-			act:      func(n *node) { healthy(n); n.upstream("a", running(false, two)); n.kubelet("a", running(false, two)) },
+			act:      func(n *node) { healthy(n); n.upstream("a", running(false, two)) },
 			upstream: []endpoint{{"a", one, true}}, want: "!" + two,
 		},
 		"it does so after an earlier report": {

@@ -114,10 +114,11 @@ func (f follower) follow(sightings []Sighting) (found []Violation) {
 
 // due returns the newest word that was answered before a list was asked for. An
 // event may be long on its way, so it is placed by its version: what was due in
-// a list is due in that version and all later ones.
+// a list is due in all later versions. The list's own may be older than the word,
+// if an earlier word said the same.
 func (f follower) due(asked time.Duration, version uint64) (newest int) {
 	for _, read := range f.reads {
-		if listed, ok := read.Objects[f.key.Name]; ok && listed.ResourceVersion <= version {
+		if listed, ok := read.Objects[f.key.Name]; ok && listed.ResourceVersion < version {
 			asked = max(asked, read.Asked)
 		}
 	}

@@ -150,6 +150,12 @@ func TestAutonomy(t *testing.T) {
 			s.listedBeside(s.rev, own(first, false))
 			s.watched(own(first, true))
 		}, stale},
+		{"an event that a later list repeats", func(s podStory) {
+			s.watched(own(first, true))
+			s.think("own", failing(first))
+			s.report("own", healthy(first))
+			s.listedBeside(s.rev, own(first, true))
+		}, ""},
 		{"the cluster never hears", func(s podStory) {
 			s.report("own", failing(first))
 			s.End[Key{Pods, "own"}] = s.Start[Key{Pods, "own"}]

@@ -78,7 +78,7 @@ func TestOnlyStaleAnswersCarryAWarning(t *testing.T) {
 func TestHealthChecksPassWithoutTheLink(t *testing.T) {
 	s := newSite(t, "")
 	e := s.join(nil)
-	anonymous, stranger := rig.Must(e.WithToken(""))(t), rig.Must(e.WithToken("not-a-token"))(t)
+	anonymous, refused := rig.Must(e.WithToken(""))(t), rig.Must(e.WithToken("not-a-token"))(t)
 	callers := []*rig.Clients{e.Clients, s.account(e, "app"), anonymous}
 	paths := []string{"/healthz", "/livez", "/readyz"}
 	passes := func(callers ...*rig.Clients) {
@@ -96,13 +96,13 @@ func TestHealthChecksPassWithoutTheLink(t *testing.T) {
 	}
 	passes(callers...)
 	s.await(e.Clients, "/readyz?verbose", http.StatusOK, "[+]etcd ok")
-	s.await(stranger, "/readyz", http.StatusUnauthorized)
+	s.await(refused, "/readyz", http.StatusUnauthorized)
 
 	e.link.Stall()
-	passes(stranger, e.Clients)
+	passes(refused, e.Clients)
 	s.same("the agent still counts on the silent link", s.metric(e.Admin, "edgeproxy_agent_connected"), 1)
 
 	s.cut(e)
-	passes(append(callers, stranger)...)
+	passes(append(callers, refused)...)
 	rig.Eventually(t, func() error { return differs("the admin port's /readyz fails", e.Ready(t.Context()) != nil, true) })
 }

@@ -82,6 +82,12 @@ func (b *bench) set(change func()) {
 	change()
 }
 
+// sent returns the requests so far.
+func (b *bench) sent() (requests []string) {
+	b.set(func() { requests = slices.Clone(b.requests) })
+	return requests
+}
+
 func onBench(t *testing.T, records map[string][]byte, test func(*bench)) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &bench{t: t, registry: prometheus.NewRegistry(), cluster: map[string][]byte{}, codes: map[string]int{}}
@@ -177,11 +183,11 @@ func TestEventsWaitForAStableLinkAndGoOneByOne(t *testing.T) {
 		b.link(transport.ErrOffline)
 		b.link(nil)
 		b.pass(headStart - time.Second)
-		b.expect("requests during the head start", b.requests, "[]")
+		b.expect("requests during the head start", b.sent(), "[]")
 		b.pass(time.Second)
-		b.expect("requests just after it", b.requests, "[POST c]")
+		b.expect("requests just after it", b.sent(), "[POST c]")
 		b.pass(2 * sendPause)
-		b.expect("requests", b.requests, "[POST c POST a POST b]")
+		b.expect("requests", b.sent(), "[POST c POST a POST b]")
 		b.expect("records on disk", len(b.records()), 0)
 	})
 }
@@ -264,7 +270,7 @@ func TestFailuresHoldNoOtherEventUp(t *testing.T) {
 		b.pass(time.Minute)
 		b.expectCluster("good=1")
 		b.pass(time.Hour)
-		sent := strings.Join(b.requests, ",")
+		sent := strings.Join(b.sent(), ",")
 		b.expect("attempts for a refused Event", strings.Count(sent, "forbidden"), 1)
 		b.expect("attempts for a failing Event", strings.Count(sent, "broken"), maxServerErrors)
 		b.expectDropped(reasonRefused, 2)
@@ -320,7 +326,7 @@ func TestTheQueueSurvivesARestart(t *testing.T) {
 		b.create("c", "Normal", "")
 		b.link(nil)
 		b.pass(time.Minute)
-		b.expect("requests", b.requests, "[POST b PATCH a POST a POST c]")
+		b.expect("requests", b.sent(), "[POST b PATCH a POST a POST c]")
 		b.expectCluster("a=2", "b=1", "c=1")
 	})
 }

@@ -107,7 +107,7 @@ func TestEveryAddressOfANameIsAsked(t *testing.T) {
 
 func TestUnansweredPeersAreNamed(t *testing.T) {
 	unsigned := servePlain(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte(`"invented"`)) }))
-	stuck := serve(t, group(t, "k"), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	stuck := serve(t, group(t, "k"), http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() }))
 	httpOnlyRelay := servePlain(t, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: replica(t, "k", "b")}))
 	for peer, want := range map[string]string{
 		unsigned:             "did not sign",

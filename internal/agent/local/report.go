@@ -15,13 +15,11 @@ import (
 )
 
 const (
-	// settleTime is how long a report outlives the cluster's agreement, so that the
-	// endpoint controllers can follow. Only time with a link counts.
-	settleTime = 30 * time.Second
-	// kubeletWait is the same for a pod of which kubelet has said nothing since its
-	// start, or whose delivered report the cluster contradicts. It is longer than the
-	// cluster takes to notice a silent node, and kubelet to repair a status.
-	kubeletWait = 2 * time.Minute
+	// settleTime is how long the cluster must agree with a report before it is dropped,
+	// or contradict a delivered one, or kubelet say nothing since its start. It is longer
+	// than the cluster takes to notice a silent node, and kubelet to repair a status.
+	// Only time with a link counts.
+	settleTime = 2 * time.Minute
 	// maxAddresses bounds a pod's earlier addresses.
 	maxAddresses = 16
 )
@@ -136,18 +134,16 @@ func (r *report) agrees(pod *clusterPod) bool {
 }
 
 // Sweep lets elapsed pass with a link, and drops the reports that the cluster has
-// caught up with. It returns the pods whose reports it dropped.
-func (l *Layer) Sweep(elapsed time.Duration) (dropped []types.NamespacedName) {
+// caught up with. It returns the pods whose reports it dropped. endpointsLag says
+// whether the layer still changes any endpoints in a namespace.
+func (l *Layer) Sweep(elapsed time.Duration, endpointsLag func(namespace string) bool) (dropped []types.NamespacedName) {
 	for key, r := range l.reports {
 		pod := l.pods[key]
-		wait, caughtUp := kubeletWait, !pod.silenced()
+		caughtUp := !pod.silenced()
 		if r.Status != nil && !r.Rebooted {
 			// Versions cannot tell which is the newer, as a restore of etcd sets them back.
 			agrees := r.agrees(pod)
 			caughtUp = caughtUp && (agrees || r.Delivered) && len(r.NotStarted) == 0
-			if agrees {
-				wait = settleTime
-			}
 			if agrees != r.agreed {
 				r.agreed, r.settled = agrees, 0
 			}
@@ -156,10 +152,11 @@ func (l *Layer) Sweep(elapsed time.Duration) (dropped []types.NamespacedName) {
 		if !caughtUp {
 			r.settled = 0
 		}
-		if r.settled >= wait {
-			l.dropReport(key)
-			dropped = append(dropped, key)
+		if r.settled < settleTime || r.agreed && endpointsLag(key.Namespace) {
+			continue
 		}
+		l.dropReport(key)
+		dropped = append(dropped, key)
 	}
 	return dropped
 }

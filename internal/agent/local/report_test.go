@@ -9,14 +9,17 @@ func TestAReportLastsUntilTheClusterAgrees(t *testing.T) {
 	n := newNode(t)
 	n.upstream("a", running(true, "10.0.0.1"))
 	n.kubelet("a", running(false, "10.0.0.1"))
-	if dropped := n.Sweep(time.Hour); len(dropped) > 0 || n.Pods()[0].Ready || !n.Pods()[0].Unreported {
+	if dropped := n.pass(time.Hour); len(dropped) > 0 || n.Pods()[0].Ready || !n.Pods()[0].Unreported {
 		t.Fatalf("while the cluster disagrees, %v were dropped and the state is %+v", dropped, n.Pods())
 	}
 	n.upstream("a", running(false, "10.0.0.1"))
-	if dropped := n.Sweep(settleTime - time.Second); len(dropped) > 0 {
+	if dropped := n.pass(settleTime - time.Second); len(dropped) > 0 {
 		t.Error("it was dropped before the endpoint controllers could follow")
 	}
-	if dropped := n.Sweep(time.Second); len(dropped) != 1 || n.Pods()[0].Ready || n.Pods()[0].Unreported {
+	if dropped := n.Sweep(time.Hour, func(namespace string) bool { return namespace == "ns" }); len(dropped) > 0 {
+		t.Error("it was dropped although the endpoints have not followed")
+	}
+	if dropped := n.pass(time.Second); len(dropped) != 1 || n.Pods()[0].Ready || n.Pods()[0].Unreported {
 		t.Errorf("in the end %v were dropped and the state is %+v", dropped, n.Pods())
 	}
 }
@@ -25,12 +28,12 @@ func TestADeliveredReportYieldsOnceKubeletHasHadTimeToRepair(t *testing.T) {
 	n := newNode(t)
 	n.upstream("a", running(false, "10.0.0.1"))
 	n.Report(Report{Pod: key("a"), UID: "a", Status: running(false, "10.0.0.1"), Delivered: true})
-	n.Sweep(settleTime - time.Second)
+	n.pass(settleTime - time.Second)
 	n.upstream("a", running(true, "10.0.0.1"))
-	if n.Sweep(kubeletWait - time.Second); n.Pods()[0].Ready {
+	if n.pass(settleTime - time.Second); n.Pods()[0].Ready {
 		t.Error("the cluster's copy replaced the report early")
 	}
-	if n.Sweep(time.Second); !n.Pods()[0].Ready {
+	if n.pass(time.Second); !n.Pods()[0].Ready {
 		t.Error("the report outlasts a kubelet that does not stand by it")
 	}
 }

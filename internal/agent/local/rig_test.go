@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,3 +106,8 @@ func (n *node) kubelet(name string, status corev1.PodStatus) bool {
 }
 
 func (n *node) reboot() { n.Start(fmt.Sprint("the boot after ", n.boot)) }
+
+// pass lets time go by with a link, and with endpoints that follow their pods.
+func (n *node) pass(d time.Duration) []types.NamespacedName {
+	return n.Sweep(d, func(string) bool { return false })
+}

@@ -3,6 +3,7 @@ package store
 import (
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -114,7 +115,25 @@ func (c *Collection) upstreamGone() {
 	c.upstreamChanged(keys)
 }
 
-func (s *Store) sweepLocal(elapsed time.Duration) { s.podsChanged(s.local.Sweep(elapsed)...) }
+func (s *Store) sweepLocal(elapsed time.Duration) {
+	lagging := sync.OnceValue(s.namespacesWithOverlaidEndpoints)
+	s.podsChanged(s.local.Sweep(elapsed, func(namespace string) bool { return lagging().Has(namespace) })...)
+}
+
+func (s *Store) namespacesWithOverlaidEndpoints() sets.Set[string] {
+	namespaces := sets.New[string]()
+	for _, c := range s.collections {
+		if resource := c.key.Query.Resource; resource != slicesResource && resource != endpointsResource {
+			continue
+		}
+		for key, item := range c.items {
+			if item.overlaid {
+				namespaces.Insert(key.Namespace)
+			}
+		}
+	}
+	return namespaces
+}
 
 func (s *Store) podsChanged(pods ...types.NamespacedName) {
 	if len(pods) == 0 {

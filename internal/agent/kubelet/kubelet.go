@@ -24,14 +24,22 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// patchWait is how long after a get its patch may come. kubelet sends it at once.
-const patchWait = 2 * time.Second
+const (
+	// patchWait is how long after a get its patch may come. kubelet sends it at once.
+	patchWait = 2 * time.Second
+	// retryWait is the same for a get from before the agent's start. If that lost
+	// the patch, kubelet tries again within 10 s.
+	retryWait = 15 * time.Second
+)
 
 // Pods are the node's own; see store.Store.
 type Pods interface {
 	// OwnPod returns the cluster's copy of a pod, or nil if it is not the node's.
 	OwnPod(types.NamespacedName) []byte
 	Report(local.Report)
+	// Presume and Presumed keep a get that waits for its patch across a crash.
+	Presume(types.NamespacedName, *corev1.PodStatus)
+	Presumed() []local.Report
 }
 
 // Listener follows one node's calls. It is safe for concurrent use.
@@ -43,36 +51,43 @@ type Listener struct {
 }
 
 type get struct {
-	pod     []byte
+	pod     []byte // nil if the get came before the agent's start
 	timeout *time.Timer
 }
 
 // NewListener returns a Listener that reports to pods.
 func NewListener(pods Pods) *Listener {
-	return &Listener{pods: pods, gets: map[types.NamespacedName]*get{}}
+	l := &Listener{pods: pods, gets: map[types.NamespacedName]*get{}}
+	for _, word := range pods.Presumed() {
+		l.awaitPatch(&get{}, word, retryWait)
+	}
+	return l
 }
 
 // Got takes the pod that kubelet's get returned. live says that it came from the cluster.
 func (l *Listener) Got(key types.NamespacedName, pod []byte, live bool) {
 	l.takeGet(key)
-	if l.pods.OwnPod(key) == nil {
+	decoded, err := decode(pod)
+	if err != nil || l.pods.OwnPod(key) == nil {
 		return
 	}
+	l.pods.Presume(key, &decoded.Status)
+	l.awaitPatch(&get{pod: pod}, local.Report{Pod: key, UID: decoded.UID, Status: decoded.Status, Delivered: live}, patchWait)
+}
+
+// awaitPatch reports a word unless kubelet makes another call for its pod in time.
+func (l *Listener) awaitPatch(g *get, word local.Report, wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	g := &get{pod: pod}
-	g.timeout = time.AfterFunc(patchWait, func() {
+	l.gets[word.Pod] = g
+	g.timeout = time.AfterFunc(wait, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.gets[key] != g {
-			return
-		}
-		delete(l.gets, key)
-		if decoded, err := decode(pod); err == nil {
-			l.pods.Report(local.Report{Pod: key, UID: decoded.UID, Status: decoded.Status, Delivered: live})
+		if l.gets[word.Pod] == g {
+			delete(l.gets, word.Pod)
+			l.pods.Report(word)
 		}
 	})
-	l.gets[key] = g
 }
 
 func (l *Listener) takeGet(key types.NamespacedName) (pod []byte) {
@@ -92,6 +107,7 @@ func (l *Listener) takeGet(key types.NamespacedName) (pod []byte) {
 // the patch was not taken as kubelet's word.
 func (l *Listener) Patch(key types.NamespacedName, kind types.PatchType, patch []byte) func(transport.Response) error {
 	got := l.takeGet(key)
+	l.pods.Presume(key, nil)
 	return func(response transport.Response) error {
 		accepted := response.Code == http.StatusOK
 		if !accepted && !unanswered(response) {

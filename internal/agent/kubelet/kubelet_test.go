@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/local"
@@ -25,8 +26,9 @@ func pod(ready, address string, version int) []byte {
 
 // node has the one pod web, and describes the reports that it gets.
 type node struct {
-	mu      sync.Mutex
-	reports []string
+	mu       sync.Mutex
+	reports  []string
+	presumed []local.Report
 }
 
 func (n *node) OwnPod(key types.NamespacedName) []byte {
@@ -40,6 +42,48 @@ func (n *node) Report(r local.Report) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.reports = append(n.reports, fmt.Sprintf("%s %s delivered=%t", r.Status.Conditions[0].Status, r.Status.PodIP, r.Delivered))
+}
+
+func (n *node) Presume(key types.NamespacedName, status *corev1.PodStatus) {
+	n.presumed = nil
+	if status != nil {
+		n.presumed = []local.Report{{Pod: key, UID: "u", Status: *status}}
+	}
+}
+
+func (n *node) Presumed() []local.Report { return n.presumed }
+
+func TestAGetOutlastsACrash(t *testing.T) {
+	get := func(l *Listener) { l.Got(web, pod("True", "10.0.0.1", 1), false) }
+	patch := func(l *Listener) { _ = l.Patch(web, types.MergePatchType, []byte(notReady))(transport.Response{}) }
+	nothing := func(*Listener) {}
+	for name, c := range map[string]struct {
+		before, after func(*Listener)
+		want          string
+	}{
+		"kubelet agreed":          {nothing, nothing, "True 10.0.0.1 delivered=false"},
+		"its patch had come":      {patch, nothing, ""},
+		"it repeats a lost patch": {nothing, func(l *Listener) { get(l); patch(l) }, "False 10.0.0.1 delivered=false"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				old := &node{}
+				crashed := NewListener(old)
+				get(crashed)
+				c.before(crashed)
+
+				n := &node{presumed: old.presumed}
+				l := NewListener(n)
+				time.Sleep(10 * time.Second)
+				c.after(l)
+				time.Sleep(retryWait)
+				synctest.Wait()
+				if got := strings.Join(n.reports, ", "); got != c.want {
+					t.Errorf("the reports are %q, want %q", got, c.want)
+				}
+			})
+		})
+	}
 }
 
 func TestWhatKubeletSays(t *testing.T) {

@@ -31,6 +31,8 @@ type report struct {
 	Status *corev1.PodStatus `json:"status,omitempty"`
 	// Delivered says that the cluster has had Status.
 	Delivered bool `json:"delivered,omitempty"`
+	// Presumed is kubelet's word unless it goes on to patch the pod; see Presume.
+	Presumed *corev1.PodStatus `json:"presumed,omitempty"`
 	// Rebooted says that the machine has restarted, and kubelet has not spoken since.
 	Rebooted bool `json:"rebooted,omitempty"`
 	// Addresses are those under which the cluster's endpoints may have the pod.
@@ -68,6 +70,7 @@ func (l *Layer) Report(word Report) (changed bool) {
 	}
 	return l.updateReport(word.Pod, func(r *report) {
 		r.Status, r.Delivered, r.Rebooted, r.settled = &word.Status, word.Delivered, false, 0
+		r.Presumed = nil
 		if word.Delivered {
 			r.addAddresses(r.Status)
 		}
@@ -77,7 +80,7 @@ func (l *Layer) Report(word Report) (changed bool) {
 
 func (l *Layer) rebooted(key types.NamespacedName) {
 	if !terminal(l.statusOf(key)) {
-		l.updateReport(key, func(r *report) { r.Rebooted, r.Delivered = true, false })
+		l.updateReport(key, func(r *report) { r.Rebooted, r.Delivered, r.Presumed = true, false, nil })
 	}
 }
 

@@ -46,3 +46,23 @@ func TestARepeatedReportIsNotWritten(t *testing.T) {
 		t.Errorf("the reports were new: %t, %t; the second made %d writes", first, second, n.disk.writes-writes)
 	}
 }
+
+func TestAPresumedStatusIsStoredAndNotServed(t *testing.T) {
+	for name, end := range map[string]func(*node){
+		"a patch":  func(n *node) { n.Presume(key("a"), nil) },
+		"a report": func(n *node) { n.kubelet("a", running(true, "10.0.0.1")) },
+		"a reboot": (*node).reboot,
+	} {
+		n := newNode(t)
+		n.upstream("a", running(true, "10.0.0.1"))
+		n.kubelet("a", running(false, "10.0.0.1"))
+		writes := n.disk.writes
+		n.Presume(key("a"), new(running(true, "10.0.0.1")))
+		if len(n.Presumed()) != 1 || n.disk.writes == writes || n.Pods()[0].Ready {
+			t.Errorf("%d writes left %+v presumed, and the state %+v", n.disk.writes-writes, n.Presumed(), n.Pods())
+		}
+		if end(n); len(n.Presumed()) > 0 {
+			t.Errorf("it outlasts %s", name)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -24,6 +25,20 @@ func (s *Store) Report(word local.Report) {
 	if s.local.Report(word) {
 		s.podsChanged(word.Pod)
 	}
+}
+
+// Presume is that of the local layer.
+func (s *Store) Presume(pod types.NamespacedName, status *corev1.PodStatus) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.local.Presume(pod, status)
+}
+
+// Presumed is that of the local layer.
+func (s *Store) Presumed() []local.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.local.Presumed()
 }
 
 // KubeletStarted says that kubelet is about to list the node's pods for the first time.

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -26,10 +25,6 @@ const (
 	// ended within stableAfter: each one costs a handshake.
 	stableAfter = 5 * time.Second
 	maxUnstable = 5
-	// An address that swallows packets is given up after dialTimeout. Certificates
-	// take their time on a slow link, so the handshakes get longer.
-	dialTimeout      = 5 * time.Second
-	handshakeTimeout = 20 * time.Second
 )
 
 // ClientOptions configure a Client.
@@ -62,22 +57,6 @@ type Client struct {
 	mu            sync.Mutex  // guards the rest
 	conn          *connection // nil while the link is down
 	subscriptions map[*Subscription]bool
-}
-
-// connection is the state that lasts as long as one websocket.
-type connection struct {
-	client        *Client
-	link          *link
-	callSemaphore chan struct{} // has one element for each call under way
-	batch         incomingBatch // used only by the goroutine that reads the link
-
-	// Guarded by client.mu.
-	streams    map[uint64]*Subscription
-	lastStream uint64
-	calls      map[uint64]*call
-	lastCall   uint64
-	slots      slots
-	slotUses   [1 + slotCount]slotUse
 }
 
 // A process needs one compressor, however many clients it has.
@@ -123,12 +102,6 @@ func isServerAddress(u *url.URL) bool {
 	return u.Scheme == "wss" && u.Hostname() != "" && !hasExtras
 }
 
-// Dial is the default of ClientOptions.Dial.
-func Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	// The link has its own pings; TCP's would only add to the bill.
-	return (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext(ctx, network, address)
-}
-
 // Connected reports whether the link is up, as far as the client can tell.
 func (c *Client) Connected() bool {
 	c.mu.Lock()
@@ -162,11 +135,11 @@ func (c *Client) Run(ctx context.Context) {
 	reported := map[string]string{} // the error last logged for each server
 	for next := 0; ; next++ {
 		server, began := c.servers[next%len(c.servers)], time.Now()
-		ws, err := c.dial(ctx, server)
+		sock, err := c.dial(ctx, server)
 		if err == nil {
 			c.log.Info("connected", "server", server)
 			clear(reported)
-			err = c.serve(ctx, ws)
+			err = c.serve(ctx, sock)
 			unstable++
 			if time.Since(began) > stableAfter {
 				unstable = 0
@@ -202,46 +175,8 @@ func (c *Client) Run(ctx context.Context) {
 	}
 }
 
-func (c *Client) dial(ctx context.Context, server string) (*websocket.Conn, error) {
-	config, err := c.opts.TLS()
-	if err != nil {
-		return nil, err
-	}
-	config = config.Clone()
-	config.DynamicRecordSizingDisabled = true
-	// The dialer heeds ctx only while it connects, not while it waits for a reply.
-	stop := func() bool { return false }
-	defer func() { stop() }()
-	dialer := websocket.Dialer{
-		NetDialContext: func(dialCtx context.Context, network, address string) (net.Conn, error) {
-			conn, err := c.opts.Dial(dialCtx, network, address)
-			if err == nil {
-				stop = context.AfterFunc(ctx, func() { _ = conn.Close() })
-			}
-			return conn, err
-		},
-		Proxy: c.opts.Proxy, TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
-		Subprotocols: []string{Subprotocol}, ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &clientWriteBuffers,
-	}
-	ws, response, err := dialer.DialContext(ctx, server+Path, nil)
-	if response != nil {
-		defer func() { _ = response.Body.Close() }()
-	}
-	switch {
-	case errors.Is(err, websocket.ErrBadHandshake) && response != nil:
-		reason, _ := io.ReadAll(response.Body)
-		return nil, fmt.Errorf("refused with %s: %s", response.Status, strings.TrimSpace(string(reason)))
-	case err != nil:
-		return nil, err
-	case ws.Subprotocol() != Subprotocol:
-		_ = ws.Close()
-		return nil, fmt.Errorf("the server does not speak %s", Subprotocol)
-	}
-	return ws, nil
-}
-
-func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
-	conn := c.attach(newLink(ws, c.compressor, &writerPool{}, agentTimeout))
+func (c *Client) serve(ctx context.Context, sock *socket) error {
+	conn := c.attach(newLink(sock.ws, c.compressor, &writerPool{}, agentTimeout), sock.terms)
 	c.opts.LinkChanged(nil)
 	var pinger sync.WaitGroup
 	pinger.Go(func() { conn.keepAlive(ctx) })
@@ -250,84 +185,4 @@ func (c *Client) serve(ctx context.Context, ws *websocket.Conn) error {
 	pinger.Wait()
 	conn.link.drainAndClose()
 	return err
-}
-
-// attach makes a link the client's own, and resumes every subscription on it.
-func (c *Client) attach(l *link) *connection {
-	conn := &connection{
-		client: c, link: l, callSemaphore: make(chan struct{}, maxCalls),
-		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.conn = conn
-	var records []byte
-	for s := range c.subscriptions {
-		if !s.refused {
-			records = append(records, conn.openStream(s)...)
-		}
-		if len(records) >= batchSize {
-			l.sendInOrder(records)
-			records = nil
-		}
-	}
-	if len(records) > 0 {
-		l.sendInOrder(records)
-	}
-	return conn
-}
-
-func (c *Client) detach(conn *connection) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.conn = nil
-	for _, s := range conn.streams {
-		s.stream = 0
-	}
-}
-
-func (conn *connection) keepAlive(ctx context.Context) {
-	timer := time.NewTimer(pingAfter)
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			conn.link.close(websocket.CloseNormalClosure, errors.New("the agent is stopping"))
-			return
-		case <-conn.link.done:
-			return
-		case <-timer.C:
-		}
-		untilPing := pingAfter - time.Since(conn.link.quietSince())
-		if untilPing <= 0 {
-			conn.link.send(record(recPing, nil))
-			untilPing = pingAfter
-		}
-		timer.Reset(untilPing)
-	}
-}
-
-func (conn *connection) handle(t recordType, body *scanner) error {
-	switch t {
-	case recPing:
-		conn.link.send(record(recPong, nil))
-	case recBegin:
-		return conn.handleBegin(body)
-	case recPut, recPatch, recDelete, recHold:
-		return conn.handleChange(t, body)
-	case recCommit, recSynced:
-		return conn.handleCommit(t, body)
-	case recSummary:
-		return conn.handleSummary(body)
-	case recEnd:
-		return conn.handleEnd(body)
-	case recResponse:
-		return conn.handleResponse(body)
-	case recSettings:
-		if settings := body.bytes(); !body.failed {
-			conn.client.opts.Settings(settings)
-		}
-		return body.err("settings")
-	}
-	return nil
 }

@@ -50,7 +50,7 @@ func (p *manualPair) connect() {
 	}
 	p.session = newSession(p.server, state, "n", nil)
 	p.session.link.writing = true
-	p.conn = p.client.attach(p.idleLink())
+	p.conn = p.client.attach(p.idleLink(), terms{})
 }
 
 func (p *manualPair) deliver(direction string, message []byte, handle func(recordType, *scanner) error) {

@@ -8,8 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"edgeproxy.io/edgeproxy/internal/proxy/access"
-	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	"edgeproxy.io/edgeproxy/pkg/cache"
@@ -63,19 +61,8 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 	if err != nil {
 		return err
 	}
-	countDenial := func(err error) error {
-		if access.Denied(err) {
-			v.Metrics.Refused(metrics.Forbidden)
-		}
+	if err := v.authorise(ctx, stream, sel); err != nil {
 		return err
-	}
-	action := access.Action{
-		Verb: "watch", Resource: q.Resource, Namespace: q.Namespace, Name: sel.Query.Name,
-		LabelSelector: q.LabelSelector, FieldSelector: q.FieldSelector,
-	}
-	revoke := func(err error) { stream.End(countDenial(err)) }
-	if err := v.Access.Monitor(ctx, access.Caller{Node: name, Token: stream.Token()}, action, revoke); err != nil {
-		return countDenial(err)
 	}
 	if err := v.prober.probe(ctx, q, sel); err != nil {
 		return err

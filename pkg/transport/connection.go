@@ -1,0 +1,105 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/gorilla/websocket"
+)
+
+// connection is the state that lasts as long as one websocket.
+type connection struct {
+	client        *Client
+	link          *link
+	callSemaphore chan struct{} // has one element for each call under way
+	batch         incomingBatch // used only by the goroutine that reads the link
+
+	// Guarded by client.mu.
+	streams    map[uint64]*Subscription
+	lastStream uint64
+	calls      map[uint64]*call
+	lastCall   uint64
+	slots      slots
+	slotUses   [1 + slotCount]slotUse
+}
+
+// attach makes a link the client's own, and resumes every subscription on it.
+func (c *Client) attach(l *link, _ terms) *connection {
+	conn := &connection{
+		client: c, link: l, callSemaphore: make(chan struct{}, maxCalls),
+		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.conn = conn
+	var records []byte
+	for s := range c.subscriptions {
+		if !s.refused {
+			records = append(records, conn.openStream(s)...)
+		}
+		if len(records) >= batchSize {
+			l.sendInOrder(records)
+			records = nil
+		}
+	}
+	if len(records) > 0 {
+		l.sendInOrder(records)
+	}
+	return conn
+}
+
+func (c *Client) detach(conn *connection) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.conn = nil
+	for _, s := range conn.streams {
+		s.stream = 0
+	}
+}
+
+func (conn *connection) keepAlive(ctx context.Context) {
+	timer := time.NewTimer(pingAfter)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			conn.link.close(websocket.CloseNormalClosure, errors.New("the agent is stopping"))
+			return
+		case <-conn.link.done:
+			return
+		case <-timer.C:
+		}
+		untilPing := pingAfter - time.Since(conn.link.quietSince())
+		if untilPing <= 0 {
+			conn.link.send(record(recPing, nil))
+			untilPing = pingAfter
+		}
+		timer.Reset(untilPing)
+	}
+}
+
+func (conn *connection) handle(t recordType, body *scanner) error {
+	switch t {
+	case recPing:
+		conn.link.send(record(recPong, nil))
+	case recBegin:
+		return conn.handleBegin(body)
+	case recPut, recPatch, recDelete, recHold:
+		return conn.handleChange(t, body)
+	case recCommit, recSynced:
+		return conn.handleCommit(t, body)
+	case recSummary:
+		return conn.handleSummary(body)
+	case recEnd:
+		return conn.handleEnd(body)
+	case recResponse:
+		return conn.handleResponse(body)
+	case recSettings:
+		if settings := body.bytes(); !body.failed {
+			conn.client.opts.Settings(settings)
+		}
+		return body.err("settings")
+	}
+	return nil
+}

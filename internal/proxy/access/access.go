@@ -15,12 +15,11 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/transport"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
 )
@@ -28,31 +27,14 @@ import (
 const (
 	reviewTimeout = 10 * time.Second
 	// concurrentReviews keeps a reconnecting fleet from flooding the API server.
+	// One node has reviewsPerNode of them for itself, and as many for its pods.
 	concurrentReviews = 32
+	reviewsPerNode    = 4
 )
 
 // Caller is the node of a connection or, if there is a token, whoever on that
 // node presented it.
 type Caller struct{ Node, Token string }
-
-// Transports reach the API server: Own with the proxy's credentials, and anonymous with none.
-type Transports struct{ Own, anonymous http.RoundTripper }
-
-// NewTransports returns the transports to a cluster.
-func NewTransports(cluster *rest.Config) (Transports, error) {
-	own, ownErr := rest.TransportFor(cluster)
-	anonymous, err := rest.TransportFor(rest.AnonymousClientConfig(cluster))
-	return Transports{own, anonymous}, cmp.Or(ownErr, err)
-}
-
-// As returns a transport that presents the caller's token, or else impersonates its node.
-func (t Transports) As(caller Caller) http.RoundTripper {
-	if caller.Token != "" {
-		return transport.NewBearerAuthRoundTripper(caller.Token, t.anonymous)
-	}
-	node := transport.ImpersonationConfig{UserName: certs.NodeUserPrefix + caller.Node, Groups: []string{certs.NodeGroup}}
-	return transport.NewImpersonatingRoundTripper(node, t.Own)
-}
 
 // Action is what a caller wants to do: Verb on a resource, or on Path.
 type Action struct {
@@ -65,10 +47,9 @@ type Action struct {
 
 // Checker reviews callers and actions.
 type Checker struct {
-	tokens  authenticationclient.TokenReviewInterface
-	reviews authorizationclient.SubjectAccessReviewInterface
-	server  rest.Interface
-	slots   chan struct{} // a semaphore of concurrentReviews
+	authentication, authorization rest.Interface
+
+	slots   *slots // for all reviews but rechecks
 	recheck time.Duration
 	log     *slog.Logger
 
@@ -85,8 +66,8 @@ func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checke
 		return nil, err
 	}
 	return &Checker{
-		tokens: authentication.TokenReviews(), reviews: authorization.SubjectAccessReviews(), server: authorization.RESTClient(),
-		slots: make(chan struct{}, concurrentReviews), recheck: recheck, log: log, grants: map[grantKey]*grant{},
+		authentication: authentication.RESTClient(), authorization: authorization.RESTClient(),
+		slots: newSlots(concurrentReviews, reviewsPerNode), recheck: recheck, log: log, grants: map[grantKey]*grant{},
 	}, nil
 }
 
@@ -94,14 +75,34 @@ func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checke
 func Denied(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
 
 // Check asks the API server now. The error is a 401 or a 403 as the API server
-// would word it, or a 503.
+// would word it, its 429, or a 503.
 func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error {
-	select {
-	case c.slots <- struct{}{}:
-		defer func() { <-c.slots }()
-	case <-ctx.Done():
-		return unavailable(context.Cause(ctx))
+	release, err := c.slots.acquire(ctx, caller)
+	if err != nil {
+		return unavailable(err)
 	}
+	defer release()
+	return c.check(ctx, caller, action)
+}
+
+// AuthenticatorFailure explains a 401 to a token, which the API server also gives
+// when it cannot check one. It returns a 503 in that case, and else nil.
+func (c *Checker) AuthenticatorFailure(ctx context.Context, caller Caller) error {
+	release, err := c.slots.acquire(ctx, caller)
+	if err != nil {
+		return unavailable(err)
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	if _, err := c.identify(ctx, caller); isUndecided(err) || ctx.Err() != nil {
+		return err
+	}
+	return nil
+}
+
+// check is Check for one who has a slot.
+func (c *Checker) check(ctx context.Context, caller Caller, action Action) error {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	if err := c.review(ctx, caller, action); !Denied(err) {
@@ -110,17 +111,34 @@ func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error
 	// An API server that is still starting denies nearly everything, and a node
 	// erases what it is denied. So a denial counts only from a ready server.
 	var code int
-	err := c.server.Get().AbsPath("/readyz").Do(ctx).StatusCode(&code).Error()
-	if err != nil && (code == 0 || code >= http.StatusInternalServerError) {
+	err := c.authorization.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).StatusCode(&code).Error()
+	switch {
+	case apierrors.IsTooManyRequests(err):
+		return unavailable(err)
+	case err != nil && (code == 0 || code >= http.StatusInternalServerError):
 		return apierrors.NewServiceUnavailable("the API server is not ready to review access")
 	}
 	return c.review(ctx, caller, action)
 }
 
-// unavailable hides the code of a failed review. If the proxy may not review,
-// that says nothing about the caller.
+// unavailable hides the code of a failed review, unless it asks the caller to slow
+// down. If the proxy may not review, that says nothing about the caller.
 func unavailable(err error) error {
+	if apierrors.IsTooManyRequests(err) {
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		return apierrors.NewTooManyRequests("the API server has too many requests to review access", max(seconds, 1))
+	}
 	return apierrors.NewServiceUnavailable("the proxy cannot review access: " + err.Error())
+}
+
+// submit fills in a review's status. It tries once, as waiting out a 429 would
+// hide it from the caller and keep a slot.
+func submit(ctx context.Context, client rest.Interface, resource string, review runtime.Object) error {
+	err := client.Post().UseProtobufAsDefault().Resource(resource).MaxRetries(0).Body(review).Do(ctx).Into(review)
+	if err != nil {
+		return unavailable(err)
+	}
+	return nil
 }
 
 func (c *Checker) review(ctx context.Context, caller Caller, action Action) error {
@@ -139,12 +157,14 @@ func (c *Checker) review(ctx context.Context, caller Caller, action Action) erro
 	} else {
 		spec.ResourceAttributes = action.attributes()
 	}
-	review, err := c.reviews.Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
-	switch {
+	review := &authorizationv1.SubjectAccessReview{Spec: spec}
+	switch err := submit(ctx, c.authorization, "subjectaccessreviews", review); {
 	case err != nil:
-		return unavailable(err)
+		return err
 	case review.Status.Allowed:
 		return nil
+	case authoriserFailed(review.Status.EvaluationError):
+		return undecided("an authoriser of the API server fails: " + review.Status.EvaluationError)
 	default:
 		return action.forbidden(user.Username, review.Status.Reason)
 	}
@@ -156,14 +176,19 @@ func (c *Checker) identify(ctx context.Context, caller Caller) (authenticationv1
 			Username: certs.NodeUserPrefix + caller.Node, Groups: []string{certs.NodeGroup, "system:authenticated"},
 		}, nil
 	}
-	review, err := c.tokens.Create(ctx, &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: caller.Token}}, metav1.CreateOptions{})
-	if err != nil {
-		return authenticationv1.UserInfo{}, unavailable(err)
-	}
-	if !review.Status.Authenticated {
+	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: caller.Token}}
+	switch err := submit(ctx, c.authentication, "tokenreviews", review); {
+	case err != nil:
+		return authenticationv1.UserInfo{}, err
+	case review.Status.Authenticated:
+		return review.Status.User, nil
+	case authenticatorFailed(review.Status.Error):
+		// The cause names the cluster's own servers, so it is not for an unknown caller.
+		c.log.Debug("an authenticator fails", "node", caller.Node, "error", review.Status.Error)
+		return authenticationv1.UserInfo{}, undecided("an authenticator of the API server fails; its log says why")
+	default:
 		return authenticationv1.UserInfo{}, apierrors.NewUnauthorized("Unauthorized")
 	}
-	return review.Status.User, nil
 }
 
 func (a Action) attributes() *authorizationv1.ResourceAttributes {

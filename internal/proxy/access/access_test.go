@@ -36,6 +36,8 @@ type answers struct {
 	deny, notReady bool
 	reviewCode     int
 	delay          time.Duration
+
+	evaluationError, tokenError string
 }
 
 // fixture is a running Checker and its API server, on synctest's clock.
@@ -45,6 +47,7 @@ type fixture struct {
 
 	mu                 sync.Mutex
 	answers            answers
+	exceptions         map[string]answers // for the access reviews in a namespace
 	reviews            []authorizationv1.SubjectAccessReviewSpec
 	inFlight, mostSeen int
 	revoked            []error
@@ -92,13 +95,26 @@ func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
 		var review authenticationv1.TokenReview
 		err = json.NewDecoder(r.Body).Decode(&review)
 		review.Status.Authenticated = review.Spec.Token == "valid"
+		review.Status.Error = a.tokenError
 		review.Status.User = authenticationv1.UserInfo{Username: "account", Groups: []string{"accounts"}, Extra: map[string]authenticationv1.ExtraValue{"pod": {"web"}}}
 		err = cmp.Or(err, json.NewEncoder(w).Encode(review))
 	default:
 		var review authorizationv1.SubjectAccessReview
 		err = json.NewDecoder(r.Body).Decode(&review)
-		f.locked(func() { f.reviews = append(f.reviews, review.Spec) })
-		review.Status.Allowed = !a.deny
+		exception, excepted := answers{}, false
+		f.locked(func() {
+			f.reviews = append(f.reviews, review.Spec)
+			exception, excepted = f.exceptions[review.Spec.ResourceAttributes.Namespace]
+		})
+		if excepted {
+			a = exception
+			select {
+			case <-time.After(a.delay):
+			case <-r.Context().Done():
+				return nil, r.Context().Err()
+			}
+		}
+		review.Status.Allowed, review.Status.EvaluationError = !a.deny, a.evaluationError
 		w.WriteHeader(cmp.Or(a.reviewCode, http.StatusCreated))
 		err = cmp.Or(err, json.NewEncoder(w).Encode(review))
 	}

@@ -7,6 +7,7 @@ package cluster
 import (
 	"bufio"
 	"io"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -22,11 +23,12 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// NewClient is dynamic.NewForConfig.
+// NewClient is dynamic.NewForConfig. Its calls heed ReportThrottling.
 func NewClient(cluster *rest.Config) (dynamic.Interface, error) {
 	config := dynamic.ConfigFor(cluster)
 	config.GroupVersion, config.ContentType, config.AcceptContentTypes = nil, runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	config.NegotiatedSerializer = negotiator{config.NegotiatedSerializer}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttleReporter{next} })
 	client, err := rest.UnversionedRESTClientFor(config)
 	if err != nil {
 		return nil, err

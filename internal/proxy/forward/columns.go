@@ -2,6 +2,7 @@ package forward
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -23,8 +25,14 @@ func (f *Forwarder) columns(ctx context.Context, resource string) (transport.Res
 	}
 	name := parts[2] + "." + parts[0]
 	definition, err := f.read(ctx, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/"+url.PathEscape(name))
-	if err != nil {
+	switch {
+	case err != nil:
 		return transport.Response{}, err
+	case definition.Code == http.StatusTooManyRequests:
+		return transport.Response{}, cluster.Throttled(definition.Header)
+	case definition.Code >= http.StatusInternalServerError:
+		// A 404 would replace the columns that the node has.
+		return transport.Response{}, apierrors.NewServiceUnavailable(fmt.Sprintf("the proxy cannot read the definition of %q: it got the code %d", name, definition.Code))
 	}
 	for _, version := range gjson.GetBytes(definition.Body, "spec.versions").Array() {
 		if version.Get("name").String() == parts[1] {

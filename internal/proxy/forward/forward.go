@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -80,7 +81,7 @@ func (f *Forwarder) Forward(ctx context.Context, node string, request transport.
 		response, err = x.run(ctx)
 	}
 	if err != nil {
-		response = transport.ErrorResponse(err)
+		response = errorResponse(err)
 	}
 	f.metrics.Forwarded(verb, response.Code, time.Since(began))
 	return response
@@ -141,10 +142,14 @@ func (x *exchange) send(ctx context.Context, request transport.Request) (transpo
 		return transport.Response{}, err
 	}
 	response, err := x.roundTrip(ctx, x.transports.As(x.caller), request.Method, info.URI(), header, request.Body)
-	if err == nil && x.caller.Token == "" && response.Code == http.StatusUnauthorized {
+	switch {
+	case err != nil || response.Code != http.StatusUnauthorized:
+		return response, err
+	case x.caller.Token == "":
 		return response, apierrors.NewServiceUnavailable("the API server does not accept the proxy's credentials")
+	default:
+		return response, x.access.AuthenticatorFailure(ctx, x.caller)
 	}
-	return response, err
 }
 
 // sendWith is send with some parameters replaced.
@@ -179,6 +184,15 @@ func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method
 		return transport.Response{}, tooLarge()
 	}
 	return transport.Response{Code: response.StatusCode, Header: pick(response.Header, "Content-Type", "Warning", "Retry-After", "Etag", "Location"), Body: body}, nil
+}
+
+// errorResponse keeps the delay that the API server asked for.
+func errorResponse(err error) transport.Response {
+	response := transport.ErrorResponse(err)
+	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+		response.Header.Set("Retry-After", strconv.Itoa(seconds))
+	}
+	return response
 }
 
 func tooLarge() error {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/forward/guard"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
@@ -133,6 +134,8 @@ func (x *exchange) stored(ctx context.Context, version string) (*unstructured.Un
 			return nil, err
 		case response.Code == http.StatusNotFound:
 			return nil, nil
+		case response.Code == http.StatusTooManyRequests:
+			return nil, cluster.Throttled(response.Header)
 		case response.Code != http.StatusOK:
 			return nil, x.refuse(ctx, apierrors.NewServiceUnavailable(
 				fmt.Sprintf("the proxy must read %s %s to check this request, and got the code %d", x.info.GR(), x.info.Name, response.Code)))

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
@@ -48,7 +49,7 @@ func proxyReadError(resource schema.GroupResource, err error) error {
 		refusal := apierrors.NewMethodNotSupported(resource, "watch")
 		refusal.ErrStatus.Message = fmt.Sprintf("edgeproxy itself may not list and watch %s; add that to its ClusterRole", resource)
 		return refusal
-	case apierrors.IsNotFound(err), apierrors.IsBadRequest(err), apierrors.IsMethodNotSupported(err):
+	case apierrors.IsNotFound(err), apierrors.IsBadRequest(err), apierrors.IsMethodNotSupported(err), apierrors.IsTooManyRequests(err):
 		return err
 	default:
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the proxy cannot read %s: %v", resource, err))
@@ -69,9 +70,9 @@ type probeKey struct {
 	namespace, fields string
 }
 
-func newProber(cluster dynamic.Interface) *prober {
+func newProber(client dynamic.Interface) *prober {
 	passed, _ := lru.New[probeKey, bool](1024) // fails only for a size below one
-	return &prober{cluster: cluster, passed: passed}
+	return &prober{cluster: client, passed: passed}
 }
 
 // forget drops the probes that a resource has passed, and reports whether there were any.
@@ -101,7 +102,7 @@ func (p *prober) probe(ctx context.Context, q transport.Query, sel *selector.Sel
 	}
 	_, err, _ := p.inFlight.Do(fmt.Sprint(key), func() (any, error) {
 		// Other subscriptions wait for this probe too, so it must outlive the first one's context.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+		ctx, cancel := context.WithTimeout(cluster.ReportThrottling(context.WithoutCancel(ctx)), probeTimeout)
 		defer cancel()
 		w, err := p.cluster.Resource(q.Resource).Namespace(namespace).Watch(ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: "0"})
 		if err != nil {

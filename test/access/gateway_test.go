@@ -1,0 +1,101 @@
+package access
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+
+	"edgeproxy.io/edgeproxy/test/rig"
+)
+
+// retryAfter is not the proxy's own 1, and so long that a single retry would fail a test.
+const retryAfter = "600"
+
+// gateway stands between one proxy and the API server. It records requests, ends
+// watches, and throttles in the words of API Priority and Fairness.
+type gateway struct {
+	addr string
+	next *httputil.ReverseProxy
+
+	mu        sync.Mutex
+	throttled func(*http.Request) bool
+	requests  []*http.Request
+	watches   map[*http.Request]context.CancelFunc
+}
+
+func newGateway(t *testing.T) *gateway {
+	g := &gateway{watches: map[*http.Request]context.CancelFunc{}}
+	g.next = httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: cluster.Addr})
+	g.next.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: cluster.CA.Pool()}, ForceAttemptHTTP2: true}
+	g.next.FlushInterval, g.next.ErrorLog = -1, log.New(io.Discard, "", 0)
+	cert := rig.Must(cluster.CA.Issue(rig.ServerSpec()))(t)
+	server := httptest.NewUnstartedServer(g)
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{rig.Must(tls.X509KeyPair(cert.CertPEM, cert.KeyPEM))(t)}}
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	g.addr = server.Listener.Addr().String()
+	return g
+}
+
+func isWatch(r *http.Request) bool { return r.URL.Query().Has("watch") }
+
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	g.mu.Lock()
+	g.requests = append(g.requests, r)
+	throttled := g.throttled != nil && g.throttled(r)
+	if isWatch(r) {
+		g.watches[r] = cancel
+	}
+	g.mu.Unlock()
+	if throttled {
+		w.Header().Set("Retry-After", retryAfter)
+		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+		return
+	}
+	g.next.ServeHTTP(w, r.WithContext(ctx))
+}
+
+// throttle answers the requests that match with 429, or none if match is nil.
+func (g *gateway) throttle(match func(*http.Request) bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.throttled = match
+}
+
+func (g *gateway) breakWatches(resource string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for r, cancel := range g.watches {
+		if strings.HasSuffix(r.URL.Path, "/"+resource) {
+			cancel()
+		}
+	}
+}
+
+// count says how many of the requests so far match.
+func (g *gateway) count(match func(*http.Request) bool) (n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, r := range g.requests {
+		if match(r) {
+			n++
+		}
+	}
+	return n
+}
+
+// to matches the requests with a method and this end of the path.
+func to(method, pathSuffix string) func(*http.Request) bool {
+	return func(r *http.Request) bool { return r.Method == method && strings.HasSuffix(r.URL.Path, pathSuffix) }
+}

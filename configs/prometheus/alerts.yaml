@@ -18,6 +18,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The replica {{ $labels.instance }} does not answer Prometheus.
+      - alert: EdgeproxyReplicaCutOff
+        expr: edgeproxy_api_server_reachable == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica {{ $labels.instance }} cannot reach the API server.
+      - alert: EdgeproxyNodesStranded
+        expr: edgeproxy_connected_nodes > 0 and on (job, instance) edgeproxy_api_server_reachable == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes are still on the replica {{ $labels.instance }}, which cannot reach the API server."
       - alert: EdgeproxyCacheStale
         expr: edgeproxy_informers_failing > 0
         for: 5m

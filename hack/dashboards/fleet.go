@@ -172,9 +172,10 @@ func controllers(board *dashboard.DashboardBuilder) {
 
 func replicas(board *dashboard.DashboardBuilder) {
 	board.WithRow(dashboard.NewRowBuilder("Replicas")).
-		WithPanel(number("Replicas", count, "Those that answer Prometheus.", "count(edgeproxy_connected_nodes)").Span(6)).
-		WithPanel(number("Config rejected", count, "Replicas that did not load their changed config.", "sum(1 - edgeproxy_config_last_reload_successful)").Span(6)).
-		WithPanel(number("Stale resources", count, "Resources that a replica cannot watch.", "max(edgeproxy_informers_failing)").Span(6)).
+		WithPanel(number("Replicas", count, "Those that answer Prometheus.", "count(edgeproxy_connected_nodes)").Span(4)).
+		WithPanel(number("Cut off", count, "Replicas that cannot reach the API server.", "sum(1 - edgeproxy_api_server_reachable)").Span(4)).
+		WithPanel(number("Config rejected", count, "Replicas that did not load their changed config.", "sum(1 - edgeproxy_config_last_reload_successful)").Span(5)).
+		WithPanel(number("Stale resources", count, "Resources that a replica cannot watch.", "max(edgeproxy_informers_failing)").Span(5)).
 		WithPanel(number("Certificate expires in", seconds, "The serving certificate.", "min(edgeproxy_certificate_expiry_timestamp_seconds) - time()").Span(6)).
 		WithPanel(graph("Nodes by replica", count, "How the connections are spread.", line{"{{instance}}", "max by (instance) (edgeproxy_connected_nodes)"})).
 		WithPanel(graph("CPU", count, "Cores in use.", line{"{{instance}}", ofProxy("rate(process_cpu_seconds_total[$__rate_interval])")})).

@@ -111,6 +111,7 @@ func (a *agent) prepare() (err error) {
 			a.store.LinkChanged(err)
 			a.events.LinkChanged(err)
 		},
+		CutOff: a.link.setCutOff,
 	}); err != nil {
 		return fmt.Errorf("--server: %w", err)
 	}

@@ -22,6 +22,7 @@ type link struct {
 	*transport.Client
 	sent, received, connects atomic.Int64
 	cause                    atomic.Pointer[error]
+	cutOff                   atomic.Pointer[transport.CutOff]
 	// roundTrip is how long the last dial or DoUnlessSilent took, in nanoseconds.
 	roundTrip atomic.Int64
 	// silentAt is what received was when the link was last found silent.
@@ -36,6 +37,7 @@ func newLink() *link {
 	l.attempt = sync.OnceFunc(func() { close(l.attempted) })
 	time.AfterFunc(firstAttemptWait, l.attempt)
 	l.cause.Store(new(errors.New("connecting")))
+	l.cutOff.Store(&transport.CutOff{})
 	l.silentAt.Store(-1)
 	return l
 }
@@ -47,7 +49,16 @@ func (l *link) changed(err error) {
 	l.attempt()
 }
 
-func (l *link) ready() error { return *l.cause.Load() }
+func (l *link) setCutOff(state transport.CutOff) { l.cutOff.Store(&state) }
+
+// ready fails while the link is down, or leads to a replica that is cut off although
+// another is not. An outage of the whole cluster is no fault of this node.
+func (l *link) ready() error {
+	if state := l.cutOff.Load(); state.Peers == transport.PeerReady {
+		return errors.New(state.Cause + "; another replica can, but the node has not reached it")
+	}
+	return *l.cause.Load()
+}
 
 // Do does not call the link down before it has been tried.
 func (l *link) Do(ctx context.Context, request transport.Request) (transport.Response, error) {
@@ -107,6 +118,7 @@ func (a *agent) registerMetrics(registry prometheus.Registerer) {
 	counter("connects_total", "Connections made to a proxy.", a.link.connects.Load)
 	counter("store_commits_total", "Batches written to disk.", func() int64 { return int64(a.disk.Commits()) })
 	flag("connected", "Whether the link is up.", a.link.Connected)
+	flag("replica_cut_off", "Whether the link leads to a replica that cannot reach the API server.", func() bool { return a.link.cutOff.Load().Cause != "" })
 	flag("store_failing", "Whether the disk is behind because a write failed.", func() bool { return a.disk.Err() != nil })
 	gauge("subscriptions", "Collections that the agent holds.", func() int64 { n, _ := a.store.Size(); return int64(n) })
 	gauge("objects", "Objects in those collections.", func() int64 { _, n := a.store.Size(); return int64(n) })

@@ -64,6 +64,7 @@ func (a *agent) status() agentstatus.Report {
 	if report.Link.Connected && a.link.Silent() {
 		report.Link.Error = "the proxy has stopped answering; the link will be given up within 30 s"
 	}
+	report.Link.CutOff = a.link.cutOff.Load().Cause
 	report.Store.Collections, report.Store.Objects = a.store.Size()
 	if file, err := os.Stat(filepath.Join(a.DataDir, storeFile)); err == nil {
 		report.Store.Bytes = file.Size()

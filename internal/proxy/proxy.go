@@ -3,6 +3,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +23,12 @@ import (
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/adminapi"
+	"edgeproxy.io/edgeproxy/internal/proxy/apiprobe"
 	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/proxy/failover"
 	"edgeproxy.io/edgeproxy/internal/proxy/forward"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
@@ -63,6 +66,9 @@ type proxy struct {
 	views     *view.Views
 	forwarder *forward.Forwarder
 	server    *transport.Server
+	probe     *apiprobe.Probe
+	peers     *peers.Group
+	failover  *failover.Coordinator
 
 	denied   atomic.Pointer[sets.Set[string]]
 	draining atomic.Bool
@@ -104,6 +110,8 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { return p.serveAdmin(life, adminPort) })
 	group.Go(func() error { return p.events.Run(life) })
 	group.Go(func() error { p.access.Run(life); return nil })
+	group.Go(func() error { p.probe.Run(life); return nil })
+	group.Go(func() error { p.failover.Run(life); return nil })
 	garbagePeriod := max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second)
 	group.Go(func() error { wait.Until(p.collectGarbage, garbagePeriod, life.Done()); return nil })
 	group.Go(func() error { wait.Until(p.views.EndUninstalled, time.Second, life.Done()); return nil })
@@ -118,7 +126,7 @@ func Run(ctx context.Context, opts Options) error {
 		context.AfterFunc(ctx, func() { p.draining.Store(true) })
 		port := &nodeport.Port{
 			Cluster: p.Cluster, KeyPair: p.keyPair, ClientCA: p.clientCA, Server: p.server, Ledger: p.ledger, Metrics: p.metrics,
-			Denied: p.isDenied, Ready: p.ready, Log: p.Log,
+			Failover: p.failover, Denied: p.isDenied, Ready: p.serving, Log: p.Log,
 		}
 		if err := port.Serve(ctx, nodePort); err != nil {
 			return err
@@ -149,6 +157,12 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if p.clientCA, err = certs.LoadPool(cfg.TLS.ClientCAFile, p.Log); err != nil {
 		return nil, fmt.Errorf("tls.clientCAFile: %w", err)
 	}
+	// Every client of the API server is made after this, from the probe's config.
+	if p.probe, p.Cluster, err = apiprobe.New(p.Cluster, p.Log); err != nil {
+		return nil, err
+	}
+	p.peers = peers.NewGroup(cfg.Peers, p.keyPair.Current)
+	p.failover = failover.New(failover.Options{Probe: p.probe, Peers: p.peers, Serving: p.serving, Log: p.Log})
 	client, err := cluster.NewClient(p.Cluster)
 	if err != nil {
 		return nil, err
@@ -183,6 +197,12 @@ func newProxy(opts Options) (p *proxy, err error) {
 
 	p.registry.MustRegister(metrics.Nodes(p.ledger, cfg.Metrics.PerNode), metrics.Cache(p.cache))
 	p.metrics.Gauge("edgeproxy_shared_results", "Filter results that are kept for sharing.", func() float64 { return float64(p.views.Results()) })
+	p.metrics.Gauge("edgeproxy_api_server_reachable", "Whether this replica reaches the API server.", func() float64 {
+		if p.probe.Err() != nil {
+			return 0
+		}
+		return 1
+	})
 	p.metrics.Gauge("edgeproxy_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", func() float64 {
 		return float64(p.keyPair.Current().Leaf.NotAfter.Unix())
 	})
@@ -190,13 +210,13 @@ func newProxy(opts Options) (p *proxy, err error) {
 }
 
 func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
-	replicas := peers.NewGroup(p.Config.Peers, p.keyPair.Current)
 	explainer := &adminapi.Explainer{Cluster: p.Cluster, Views: p.views, Server: p.server}
 	mux := httpserver.NewMux(p.registry, p.ready)
 	mux.Handle(wire.Prefix, adminapi.NewHandler(adminapi.Options{
-		Replica: p.replica, Peers: replicas, Access: p.access, Statements: p.ledger.Statements, Explain: explainer.Explain,
+		Replica: p.replica, Peers: p.peers, Access: p.access, Statements: p.ledger.Statements, Explain: explainer.Explain,
 	}))
-	return replicas.Serve(ctx, port, mux)
+	mux.HandleFunc("GET "+failover.PeerPath, p.failover.AnswerPeer)
+	return p.peers.Serve(ctx, port, mux)
 }
 
 func (p *proxy) groupOf(name string) string {
@@ -212,7 +232,11 @@ func (p *proxy) groupOf(name string) string {
 	return ""
 }
 
-func (p *proxy) ready() error {
+// ready is the verdict of /readyz.
+func (p *proxy) ready() error { return cmp.Or(p.probe.Err(), p.serving()) }
+
+// serving says why the replica takes no nodes at all. One that is merely cut off may.
+func (p *proxy) serving() error {
 	switch {
 	case p.draining.Load():
 		return errors.New("this replica is shutting down")

@@ -43,7 +43,11 @@ type ClientOptions struct {
 	// Settings, if set, is called with what the proxy gives Session.SetSettings.
 	// The bytes are valid only during the call.
 	Settings func([]byte)
-	Log      *slog.Logger
+	// CutOff, if set, is called with what the proxy gives Session.SetCutOff, and with
+	// the zero value when a connection ends. The client moves by itself, and a move
+	// is a connect with no loss before it.
+	CutOff func(CutOff)
+	Log    *slog.Logger
 }
 
 // Client is the node's end of the link. It connects again whenever it must, and
@@ -78,6 +82,9 @@ func NewClient(opts ClientOptions) (*Client, error) {
 	}
 	if opts.Settings == nil {
 		opts.Settings = func([]byte) {}
+	}
+	if opts.CutOff == nil {
+		opts.CutOff = func(CutOff) {}
 	}
 	if opts.Dial == nil {
 		opts.Dial = Dial
@@ -133,13 +140,13 @@ func (c *Client) Run(ctx context.Context) {
 	var failures, unstable int // both count a run: of failed attempts, and of short-lived connections
 	outageBegan := time.Now()
 	reported := map[string]string{} // the error last logged for each server
-	for next := 0; ; next++ {
-		server, began := c.servers[next%len(c.servers)], time.Now()
-		sock, err := c.dial(ctx, server)
+	for index := 0; ; index = (index + 1) % len(c.servers) {
+		began := time.Now()
+		sock, err := c.dial(ctx, index, CanMove)
 		if err == nil {
-			c.log.Info("connected", "server", server)
+			c.log.Info("connected", "server", c.servers[index])
 			clear(reported)
-			err = c.serve(ctx, sock)
+			index, err = c.serveAndMove(ctx, sock)
 			unstable++
 			if time.Since(began) > stableAfter {
 				unstable = 0
@@ -151,7 +158,7 @@ func (c *Client) Run(ctx context.Context) {
 			return
 		}
 		c.opts.LinkChanged(err)
-		if reported[server] != err.Error() {
+		if server := c.servers[index]; reported[server] != err.Error() {
 			reported[server] = err.Error()
 			c.log.Warn("no link to the proxy; retrying", "server", server, "error", err)
 		}
@@ -175,14 +182,53 @@ func (c *Client) Run(ctx context.Context) {
 	}
 }
 
-func (c *Client) serve(ctx context.Context, sock *socket) error {
-	conn := c.attach(newLink(sock.ws, c.compressor, &writerPool{}, agentTimeout), sock.terms)
+// serveAndMove serves a socket, and each that the node moves to. It returns the
+// last one's server, and why that link ended.
+func (c *Client) serveAndMove(ctx context.Context, sock *socket) (server int, err error) {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	for {
+		l := newLink(sock.ws, c.compressor, &writerPool{}, agentTimeout)
+		next, err := c.serve(ctx, l, sock)
+		if next == nil {
+			l.drainAndClose()
+			return sock.server, err
+		}
+		_ = sock.ws.NetConn().SetReadDeadline(time.Now().Add(closeGrace)) // it fails if the socket is closed already
+		closing.Go(l.drainAndClose)
+		c.log.Info("moved", "from", c.servers[sock.server], "server", c.servers[next.server])
+		sock = next
+	}
+}
+
+// serve reads a link until it ends. It returns the socket that takes its place, if any.
+func (c *Client) serve(ctx context.Context, l *link, sock *socket) (next *socket, err error) {
+	conn := c.attach(l, sock.terms)
 	c.opts.LinkChanged(nil)
-	var pinger sync.WaitGroup
-	pinger.Go(func() { conn.keepAlive(ctx) })
-	err := conn.link.read(conn.handle)
+	m := &mover{client: c, link: l, server: sock.server, news: make(chan CutOff, 1)}
+	searchCtx, stopSearch := context.WithCancel(ctx)
+	defer stopSearch()
+	var workers sync.WaitGroup
+	workers.Go(func() { conn.keepAlive(ctx) })
+	workers.Go(func() {
+		if next = m.search(searchCtx); next != nil {
+			l.close(websocket.CloseGoingAway, errMoved)
+			// The reader is not to wait for the old replica's reply.
+			_ = sock.ws.NetConn().SetReadDeadline(time.Now())
+		}
+	})
+	err = l.read(func(t recordType, body *scanner) error {
+		if t == recCutOff {
+			return m.handleCutOff(body)
+		}
+		return conn.handle(t, body)
+	})
 	c.detach(conn)
-	pinger.Wait()
-	conn.link.drainAndClose()
-	return err
+	// If the link was replaced, that may be the work of the attempt under way.
+	if !websocket.IsCloseError(err, closeReplaced) {
+		stopSearch()
+	}
+	workers.Wait()
+	c.opts.CutOff(CutOff{})
+	return next, err
 }

@@ -27,11 +27,12 @@ func Dial(ctx context.Context, network, address string) (net.Conn, error) {
 
 // socket is a websocket whose handshake is done.
 type socket struct {
-	ws    *websocket.Conn
-	terms terms
+	ws     *websocket.Conn
+	terms  terms
+	server int // an index of Client.servers
 }
 
-func (c *Client) dial(ctx context.Context, server string) (*socket, error) {
+func (c *Client) dial(ctx context.Context, server int, intent Intent) (*socket, error) {
 	config, err := c.opts.TLS()
 	if err != nil {
 		return nil, err
@@ -52,7 +53,9 @@ func (c *Client) dial(ctx context.Context, server string) (*socket, error) {
 		Proxy: c.opts.Proxy, TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
 		Subprotocols: []string{Subprotocol}, ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &clientWriteBuffers,
 	}
-	ws, response, err := dialer.DialContext(ctx, server+Path, offerHeader())
+	header := offerHeader()
+	header.Set(moveHeader, string(intent))
+	ws, response, err := dialer.DialContext(ctx, c.servers[server]+Path, header)
 	if response != nil {
 		defer func() { _ = response.Body.Close() }()
 	}
@@ -66,5 +69,5 @@ func (c *Client) dial(ctx context.Context, server string) (*socket, error) {
 		_ = ws.Close()
 		return nil, fmt.Errorf("the server does not speak %s", Subprotocol)
 	}
-	return &socket{ws, termsOf(response.Header)}, nil
+	return &socket{ws, termsOf(response.Header), server}, nil
 }

@@ -264,7 +264,8 @@ func TestObserve(t *testing.T) {
 			_, _ = f.agents["mover"].Client.CoreV1().Nodes().Get(ctx, "mover", metav1.GetOptions{}) // the agent may answer from its store
 			return hasData(result)
 		})
-		awaitAlerts(t, "EdgeproxyCacheStale", "EdgeproxyNoLeader")
+		awaitAlerts(t, "EdgeproxyCacheStale", "EdgeproxyNoLeader", "EdgeproxyReplicaCutOff", "EdgeproxyNodesStranded")
+		prometheus.await(t, all.query(t, "Cut off"), isValue(2))
 		f.first.Kill()
 		f.second.Kill()
 		awaitAlerts(t, "EdgeproxyDown")

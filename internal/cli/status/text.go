@@ -30,6 +30,9 @@ func WriteText(w io.Writer, report *agentstatus.Report, now time.Time) error {
 	if link.Error != "" {
 		line("", "%s", link.Error)
 	}
+	if link.CutOff != "" {
+		line("", "%s", link.CutOff)
+	}
 
 	store := report.Store
 	line("Store:", "%s in %s, %.1f MB on disk", count(store.Objects, "object"), count(store.Collections, "collection"), float64(store.Bytes)/1e6)
@@ -80,7 +83,7 @@ func count(n int, noun string) string {
 
 // makePrintable is for JSON too, whose encoder lets some control characters through.
 func makePrintable(report *agentstatus.Report) {
-	texts := []*string{&report.Node, &report.Version, &report.Link.Error, &report.Store.Error, &report.Certificate.Error}
+	texts := []*string{&report.Node, &report.Version, &report.Link.Error, &report.Link.CutOff, &report.Store.Error, &report.Certificate.Error}
 	for i := range report.Pods {
 		pod := &report.Pods[i]
 		texts = append(texts, &pod.Namespace, &pod.Name, &pod.Status, &pod.Address)

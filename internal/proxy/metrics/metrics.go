@@ -56,7 +56,7 @@ func New(registry prometheus.Registerer) *Metrics {
 		}, []string{"verb"}),
 	}
 	m.reloadOK.Set(1)
-	for _, reason := range []Refusal{BadCertificate, DeniedNode, NotReady, Forbidden, GuardedWrite, Unsupported, Overdue} {
+	for _, reason := range []Refusal{BadCertificate, DeniedNode, NotReady, CutOff, Forbidden, GuardedWrite, Unsupported, Overdue} {
 		m.refusals.WithLabelValues(string(reason))
 	}
 	// A series that starts above zero hides its first burst from rate.
@@ -74,6 +74,7 @@ const (
 	BadCertificate Refusal = "certificate"
 	DeniedNode     Refusal = "denied_node"
 	NotReady       Refusal = "not_ready"
+	CutOff         Refusal = "cut_off"
 	Forbidden      Refusal = "forbidden"
 	GuardedWrite   Refusal = "guarded_write"
 	Unsupported    Refusal = "unsupported"

@@ -21,6 +21,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/proxy/enrol"
+	"edgeproxy.io/edgeproxy/internal/proxy/failover"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
@@ -38,6 +39,7 @@ type Port struct {
 	Server   *transport.Server
 	Ledger   *traffic.Ledger
 	Metrics  *metrics.Metrics
+	Failover *failover.Coordinator
 	Denied   func(node string) bool
 	// Ready says why the replica takes no nodes.
 	Ready func() error
@@ -120,6 +122,11 @@ func (p *Port) connect(w http.ResponseWriter, r *http.Request) {
 		refuse(metrics.NotReady, http.StatusServiceUnavailable, err)
 		return
 	}
+	intent := transport.IntentOf(r)
+	if err := p.Failover.Admit(r.Context(), intent); err != nil {
+		refuse(metrics.CutOff, http.StatusServiceUnavailable, err)
+		return
+	}
 
 	account := p.Ledger.Account(node)
 	r.Context().Value(connKey{}).(*meteredConn).admit(account)
@@ -129,6 +136,7 @@ func (p *Port) connect(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	account.Connected(session)
+	p.Failover.Add(session, intent)
 	p.Log.Debug("a node connected", "node", node, "from", r.RemoteAddr)
 	if p.Denied(node) { // a reload came between the check and now
 		session.Refuse(ErrDenied)

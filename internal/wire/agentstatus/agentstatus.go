@@ -26,6 +26,8 @@ type Link struct {
 	// Error is why the link broke, or why the last attempt failed. While
 	// Connected, it says that the link has gone silent.
 	Error string `json:"error,omitempty"`
+	// CutOff is set while the replica at the other end cannot reach the API server, and says why.
+	CutOff string `json:"cutOff,omitempty"`
 }
 
 // Store is the state of what the agent keeps.

@@ -60,9 +60,10 @@ spec:
           ports:
             - {name: nodes, containerPort: 10443}
             - {name: admin, containerPort: 10444}
+          {{- /* A replica that has lost the API server must leave the Service before its nodes' leases run out. */}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 3
           {{- /* /healthz passes during the first sync, so no startup probe is needed. */}}
           livenessProbe:

@@ -23,8 +23,8 @@ spec:
       nodePort: {{ . }}
       {{- end }}
 ---
-# How replicas and Prometheus find every replica. One that drains is not ready,
-# but still has nodes.
+# How replicas and Prometheus find every replica. One that drains, or has lost the
+# API server, is not ready but may still have nodes.
 apiVersion: v1
 kind: Service
 metadata:

@@ -151,6 +151,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	handler := api.New(api.Options{
 		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(), Metrics: a.metrics, Log: a.Log,
 	})
+	journaled := afterJournal(handler, a.disk, a.metrics)
 	serverTLS := a.serverTLS()
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -164,7 +165,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	for _, port := range ports.api {
 		group.Go(func() error {
 			return httpserver.Run(ctx, &http.Server{
-				Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+				Handler: journaled, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 				ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 			}, tls.NewListener(port, serverTLS))
 		})

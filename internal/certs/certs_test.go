@@ -47,7 +47,7 @@ func TestKeyPairFollowsRotation(t *testing.T) {
 	}
 	expect := func(step, host string) {
 		t.Helper()
-		pair.checked = time.Time{}
+		pair.checked.Store(new(time.Time{}))
 		if got := pair.Current().Leaf.DNSNames[0]; got != host {
 			t.Fatalf("%s: serving %q, want %q", step, got, host)
 		}
@@ -62,7 +62,7 @@ func TestKeyPairFollowsRotation(t *testing.T) {
 	write(t, certFile, newCert[:len(newCert)-100])
 	expect("chain cut short", "old")
 	write(t, certFile, newCert)
-	pair.checked = time.Now().Add(time.Hour)
+	pair.checked.Store(new(time.Now().Add(time.Hour)))
 	if pair.Current().Leaf.DNSNames[0] != "old" {
 		t.Error("the files were read before the interval had passed")
 	}
@@ -124,12 +124,12 @@ func TestPool(t *testing.T) {
 	}
 	first := pool.Current()
 	write(t, path, b, a[:200])
-	pool.checked = time.Time{}
+	pool.checked.Store(new(time.Time{}))
 	if pool.Current() != first {
 		t.Error("a half-written bundle was taken")
 	}
 	write(t, path, b, a)
-	pool.checked = time.Time{}
+	pool.checked.Store(new(time.Time{}))
 	want := x509.NewCertPool()
 	want.AppendCertsFromPEM(slices.Concat(a, b))
 	if !pool.Current().Equal(want) {

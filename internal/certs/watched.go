@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -15,19 +14,21 @@ const checkInterval = time.Second
 // watched is a value parsed from files. It compares their content, not their
 // times, which a wrong clock or a swapped symbolic link would defeat.
 type watched[T any] struct {
-	paths []string
-	parse func(content [][]byte) (T, error)
-	log   *slog.Logger
-	value atomic.Pointer[T]
+	paths    []string
+	parse    func(content [][]byte) (T, error)
+	log      *slog.Logger
+	value    atomic.Pointer[T]
+	checked  atomic.Pointer[time.Time] // when the files were last read
+	reloader *Reloader
 
-	mu        sync.Mutex
-	checked   time.Time
+	// Only the reloader's one call at a time uses these.
 	content   [][]byte // what value was parsed from
 	complaint string   // the last failure logged, so that it is logged once
 }
 
 func watch[T any](paths []string, log *slog.Logger, parse func([][]byte) (T, error)) (*watched[T], error) {
 	w := &watched[T]{paths: paths, parse: parse, log: log}
+	w.reloader = NewReloader(w.refresh)
 	if _, err := w.reload(); err != nil {
 		return nil, err
 	}
@@ -35,14 +36,11 @@ func watch[T any](paths []string, log *slog.Logger, parse func([][]byte) (T, err
 }
 
 // Current returns the last value that the files held whole. It looks at the files
-// at most once a second, and returns the same pointer until they change.
+// at most once a second, and returns the same pointer until they change. It does not
+// wait for a slow disk: see Reloader.
 func (w *watched[T]) Current() T {
-	// Handshakes do not queue behind the one that is reading the disk.
-	if w.mu.TryLock() {
-		if time.Since(w.checked) >= checkInterval {
-			w.refresh()
-		}
-		w.mu.Unlock()
+	if time.Since(*w.checked.Load()) >= checkInterval {
+		w.reloader.Reload()
 	}
 	return *w.value.Load()
 }
@@ -63,7 +61,7 @@ func (w *watched[T]) refresh() {
 }
 
 func (w *watched[T]) reload() (changed bool, err error) {
-	w.checked = time.Now()
+	defer func() { w.checked.Store(new(time.Now())) }()
 	content := make([][]byte, len(w.paths))
 	for i, path := range w.paths {
 		if content[i], err = os.ReadFile(path); err != nil {

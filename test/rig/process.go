@@ -24,6 +24,7 @@ type Process struct {
 	Env     []string // KEY=VALUE, added to the environment
 	LogFile string   // takes both output streams of every run
 	Host    Host     // where it runs; nil for here
+	Disk    *Disk    // makes its disk slow at will; not with a Host
 
 	mu  sync.Mutex
 	run *run // the latest
@@ -70,8 +71,15 @@ func (p *Process) Start() error {
 		// The parent-death signal fires when the starting thread ends, so the
 		// thread is held for as long as the child lives.
 		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := on(p.Host, cmd.Start)
+		var err error
+		if p.Disk == nil {
+			defer runtime.UnlockOSThread()
+		} else {
+			err = p.Disk.attach()
+		}
+		if err == nil {
+			err = on(p.Host, cmd.Start)
+		}
 		started <- err
 		if err == nil {
 			r.err = cmd.Wait()

@@ -8,7 +8,7 @@ import (
 
 const (
 	journalSuffix = ".journal"
-	// maxJournal matters only while commits fail.
+	// maxJournal matters only while commits fail or hang.
 	maxJournal = 64 << 20
 	bootIDFile = "/proc/sys/kernel/random/boot_id"
 )
@@ -21,7 +21,7 @@ const (
 // machine has restarted, and need not be: the clients have restarted too. It
 // therefore starts with the kernel's boot ID, and is off where there is none.
 //
-// Each entry is one call of Write, as a chunk of ops. An op is its kind and a
+// Each entry is one or more whole calls of Write, as a chunk of ops. An op is its kind and a
 // chunk with a record. A chunk is a length, as a uvarint, and that many bytes.
 type journal struct {
 	path   string
@@ -88,19 +88,21 @@ func (j *journal) read() []Op {
 	return nil
 }
 
-func (j *journal) add(ops []Op) {
+// add appends an entry, and reports whether that made the journal too large to keep.
+func (j *journal) add(ops []Op) (overflowed bool) {
 	if j.gap || len(j.bootID) == 0 {
-		return
+		return false
 	}
 	if j.file == nil {
-		j.restart(ops)
-		return
+		j.create(ops)
+		return false
 	}
 	n, err := j.file.Write(encodeEntry(ops))
 	if j.size += n; err != nil || j.size > maxJournal {
 		j.remove()
 		j.gap = true
 	}
+	return j.size > maxJournal
 }
 
 // restart makes the journal hold just ops, in one step.
@@ -110,6 +112,10 @@ func (j *journal) restart(ops []Op) {
 		j.gap = false
 		return
 	}
+	j.create(ops)
+}
+
+func (j *journal) create(ops []Op) {
 	// Renaming over a file makes some file systems write it out, so that is
 	// only done when there is one.
 	path := j.path

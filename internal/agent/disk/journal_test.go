@@ -53,7 +53,9 @@ func TestUncommittedWritesSurviveAKillButNotAReboot(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.Write(Put("b", "k", []byte("2")), Drop("gone"))
+	s.writeJournal(false)
 	s.Write(Delete("b", "k"), Put("b", "other", []byte("3")))
+	s.writeJournal(false)
 
 	committed := Contents{"b": {"k": []byte("1")}, "gone": {"k": []byte("1")}}
 	for name, c := range map[string]struct {

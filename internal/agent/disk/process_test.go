@@ -106,11 +106,11 @@ func TestFullDisk(t *testing.T) {
 			if s.Err() == nil || strings.Count(logged.String(), "full disk") != 1 {
 				t.Errorf("Err = %v, log %q", s.Err(), logged)
 			}
-			s.mu.Lock()
-			if b := s.pending.buckets; len(b) != 1 || len(b["pods"].keys) > 2 {
+			s.fileIO.Lock()
+			if b := s.committing.buckets; len(b) != 1 || len(b["pods"].keys) > 2 {
 				t.Errorf("%d buckets and %d pods are pending", len(b), len(b["pods"].keys))
 			}
-			s.mu.Unlock()
+			s.fileIO.Unlock()
 
 			check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &room))
 			pass(maxRetryDelay)

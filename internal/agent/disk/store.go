@@ -3,6 +3,10 @@
 // The file is read once, by Open. After that the agent works from memory and
 // the store only follows it, so a slow or full disk never holds the agent up.
 //
+// An op passes three stages: Write queues it, a goroutine adds it to the journal,
+// and Run commits it. No commit gets ahead of the journal, which a restart lays
+// over the file.
+//
 // pages.go parses bbolt's pages because bbolt 1.5's own API is not safe on a damaged
 // file. With it alone, the damage tests kill the process, and no recover helps: a
 // cursor follows a loop of pages until memory runs out, before any checksum is seen,
@@ -42,27 +46,38 @@ type Contents map[string]map[string][]byte
 
 // Store writes changes to the file in batches. It is safe for concurrent use.
 type Store struct {
-	log     *slog.Logger
-	wake    chan struct{}
-	commits atomic.Uint64
+	log                   *slog.Logger
+	journalDue, commitDue chan struct{}
+	commits               atomic.Uint64
+	speed                 speed
+	lastReceipt           atomic.Pointer[receipt]
+	stopJournal           func()
 
-	// mu is never held while waiting for the disk.
-	mu      sync.Mutex
-	pending batch
-	journal journal
-	failure error
+	// mu is never held while waiting for the disk. No request needs the other two locks.
+	mu            sync.Mutex
+	queued        backlog
+	queuedReceipt *receipt // nil if nothing has been queued
+	closed        bool
+	failure       error
 
-	// io is held during all I/O, and is taken before mu.
-	io       sync.Mutex
-	file     file
-	unlock   func() error // nil once closed
-	eraseDue bool
-	erased   time.Time
+	// journalIO is held during the journal's I/O, and is taken before mu.
+	journalIO sync.Mutex
+	journal   journal
+	journaled backlog
+
+	// fileIO is held during the file's I/O, and is taken before journalIO.
+	fileIO sync.Mutex
+	// committing stays from one commit to the next if the first fails.
+	committing batch
+	file       file
+	unlock     func() error // nil once closed
+	eraseDue   bool
+	erased     time.Time
 }
 
 // Open locks path's folder against other agents and returns what the file
 // holds. A damaged file is set aside and counts as empty. A full disk is not
-// an error here: see Err.
+// an error here: see Err. The store must be closed.
 func Open(path string, log *slog.Logger) (*Store, Contents, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, nil, fmt.Errorf("make the data folder: %w", err)
@@ -71,10 +86,20 @@ func Open(path string, log *slog.Logger) (*Store, Contents, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &Store{log: log, wake: make(chan struct{}, 1), file: file{path: path}, journal: newJournal(path), unlock: unlock}
+	s := &Store{
+		log: log, journalDue: make(chan struct{}, 1), commitDue: make(chan struct{}, 1), speed: speed{log: log, slow: make(chan struct{})},
+		file: file{path: path}, journal: newJournal(path), unlock: unlock,
+	}
 	contents, err := s.start()
 	if err != nil {
 		return nil, nil, errors.Join(err, unlock())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.runJournal(ctx) })
+	s.stopJournal = func() {
+		cancel()
+		running.Wait()
 	}
 	return s, contents, nil
 }
@@ -105,13 +130,14 @@ func (s *Store) start() (Contents, error) {
 	}
 	recovered := s.journal.read()
 	contents.apply(recovered...)
-	s.pending.add(recovered...)
+	s.committing.add(recovered...)
+	s.queued, s.journaled = newBacklog(contents), newBacklog(contents)
 	s.journal.gap = true // so that the old journal is replaced in one step
 	s.journal.restart(recovered)
 	if _, err := s.flush(true); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	} else if err != nil {
-		s.signal()
+		signal(s.commitDue)
 	}
 	s.erased = time.Time{}
 	return contents, nil
@@ -120,19 +146,22 @@ func (s *Store) start() (Contents, error) {
 // Write queues ops and returns without waiting for the disk. They are
 // committed together, and never before those of an earlier call.
 func (s *Store) Write(ops ...Op) {
-	if len(ops) == 0 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(ops) == 0 || s.closed {
 		return
 	}
-	s.mu.Lock()
-	s.pending.add(ops...)
-	s.journal.add(ops)
-	s.mu.Unlock()
-	s.signal()
+	s.queued.add(ops...)
+	if s.queuedReceipt == nil {
+		s.queuedReceipt = s.newReceipt()
+		s.lastReceipt.Store(s.queuedReceipt)
+		signal(s.journalDue)
+	}
 }
 
-func (s *Store) signal() {
+func signal(due chan<- struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case due <- struct{}{}:
 	default:
 	}
 }
@@ -146,7 +175,7 @@ func (s *Store) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			continue
-		case <-s.wake:
+		case <-s.commitDue:
 		}
 		select {
 		case <-ctx.Done():
@@ -158,7 +187,7 @@ func (s *Store) Run(ctx context.Context) error {
 			backoff = initial
 		}
 		if !finished {
-			s.signal()
+			signal(s.commitDue)
 		}
 	}
 	_, err := s.flush(true)
@@ -168,14 +197,17 @@ func (s *Store) Run(ctx context.Context) error {
 // Close commits what is still queued and releases the folder. Later writes
 // are not stored.
 func (s *Store) Close() error {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.stopJournal()
 	_, err := s.flush(true)
-	s.io.Lock()
-	defer s.io.Unlock()
+	s.fileIO.Lock()
+	defer s.fileIO.Unlock()
 	if s.unlock != nil {
-		s.mu.Lock()
+		s.journalIO.Lock()
 		s.journal.close()
-		s.journal.gap = true
-		s.mu.Unlock()
+		s.journalIO.Unlock()
 		err = errors.Join(err, s.unlock())
 		s.unlock = nil
 	}
@@ -195,8 +227,8 @@ func (s *Store) Commits() uint64 { return s.commits.Load() }
 
 // flush writes the queue, and reports whether that left nothing to do.
 func (s *Store) flush(eraseNow bool) (finished bool, err error) {
-	s.io.Lock()
-	defer s.io.Unlock()
+	s.fileIO.Lock()
+	defer s.fileIO.Unlock()
 	if s.unlock == nil {
 		return true, nil
 	}
@@ -214,24 +246,24 @@ func (s *Store) flush(eraseNow bool) (finished bool, err error) {
 }
 
 func (s *Store) commit() error {
-	s.mu.Lock()
-	taken := s.pending
-	s.pending = batch{}
-	s.mu.Unlock()
+	s.writeJournal(false)
+	s.journalIO.Lock()
+	s.committing.add(s.journaled.take()...)
+	s.journalIO.Unlock()
 
-	written, err := s.file.commit(&taken)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	written, err := s.file.commit(&s.committing)
 	if err != nil {
-		taken.add(s.pending.ops()...)
-		s.pending = taken
 		return err
 	}
-	s.journal.restart(s.pending.ops())
 	if written {
 		s.commits.Add(1)
 	}
-	s.eraseDue = s.eraseDue || taken.erase
+	s.eraseDue = s.eraseDue || s.committing.erase
+	s.committing = batch{}
+
+	s.journalIO.Lock()
+	defer s.journalIO.Unlock()
+	s.journal.restart(s.journaled.ops())
 	return nil
 }
 

@@ -82,6 +82,7 @@ func (c *Cache) Acquire(resource schema.GroupVersionResource) *Store {
 	s := c.stores[resource]
 	if s == nil {
 		s = &Store{cache: c, resource: resource, objects: map[Key]*Object{}, indexes: map[indexKey]*index{}}
+		s.progress.claims, s.progress.claimed = map[*claim]bool{}, make(chan struct{}, 1)
 		c.stores[resource] = s
 		if c.client == nil {
 			s.progress.listed(time.Now(), 0, "", true)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -28,6 +29,9 @@ const (
 	refusedRetry = 30 * time.Second
 	// missingAfter is how many 404s in a row show that a resource has gone.
 	missingAfter = 3
+	// refusedAfter is how many refusals in a row show that the right to a resource has
+	// gone. An API server that is starting refuses for a moment.
+	refusedAfter = 3
 )
 
 // errRelist ends an attempt whose watch broke. Resuming would be cheaper, but
@@ -40,9 +44,17 @@ func (s *Store) inform(ctx context.Context) {
 	log := s.cache.opts.Log.With("resource", s.resource.GroupResource().String())
 	initial := wait.Backoff{Duration: minRetry, Cap: maxRetry, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
 	backoff, reported, missing := initial, "", 0
+	refusals, unproven := 0, &listBudget{}
 	for ctx.Err() == nil {
-		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now()}
+		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now(), unproven: unproven}
 		err := a.run(ctx)
+		cannotWatch := a.listed && !a.watched
+		refusals++
+		if !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
+			refusals = 0
+		} else if cannotWatch || refusals >= refusedAfter {
+			s.progress.setRefusal(err)
+		}
 		switch {
 		case ctx.Err() != nil:
 			return
@@ -52,6 +64,7 @@ func (s *Store) inform(ctx context.Context) {
 			missing++
 			if missing >= missingAfter || s.Len() == 0 {
 				s.progress.uninstalled()
+				s.progress.setRefusal(nil)
 				s.replace(nil, 0)
 				s.progress.listed(a.began, 0, "", false)
 			}
@@ -63,7 +76,7 @@ func (s *Store) inform(ctx context.Context) {
 			}
 		case err != nil:
 			s.progress.failed(err)
-			if apierrors.IsForbidden(err) && a.listed {
+			if apierrors.IsForbidden(err) && cannotWatch {
 				// Each try would list everything again. After this one step, Cap applies.
 				backoff.Duration, backoff.Steps = refusedRetry, 1
 			}
@@ -86,16 +99,26 @@ type attempt struct {
 	store  *Store
 	client dynamic.ResourceInterface
 	began  time.Time
+	// unproven is shared by a store's attempts.
+	unproven *listBudget
 
+	watching  chan struct{} // closed when the first watch runs
 	kind      string
 	listed    bool
+	watched   bool
 	watchEnds time.Time
 }
 
 func (a *attempt) run(ctx context.Context) error {
 	ctx, restart := context.WithCancel(ctx)
+	var verifier sync.WaitGroup
+	defer verifier.Wait()
 	defer restart()
-	a.store.progress.began(a.began, restart)
+	a.watching = make(chan struct{})
+	verifier.Go(func() {
+		defer restart()
+		a.verifyClaims(ctx)
+	})
 	source := &toolscache.ListWatch{ListWithContextFunc: a.list, WatchFuncWithContext: a.watch}
 	reflector := toolscache.NewReflectorWithOptions(pagedSource{source}, &unstructured.Unstructured{}, a,
 		toolscache.ReflectorOptions{Name: a.store.resource.String()})
@@ -148,7 +171,13 @@ func (a *attempt) watch(ctx context.Context, opts metav1.ListOptions) (watch.Int
 		return nil, errRelist
 	}
 	a.watchEnds = time.Now().Add(time.Duration(*opts.TimeoutSeconds-1) * time.Second)
-	return a.client.Watch(ctx, opts)
+	w, err := a.client.Watch(ctx, opts)
+	if err == nil && !a.watched {
+		a.watched = true
+		a.store.progress.setRefusal(nil)
+		close(a.watching)
+	}
+	return w, err
 }
 
 func (a *attempt) Replace(items []any, resourceVersion string) error {

@@ -9,13 +9,6 @@ import (
 	"time"
 )
 
-const (
-	// catchUpPatience is how long a store may trail a version before it lists again.
-	catchUpPatience = time.Second
-	// relistSpacing bounds how often callers can make a store list again.
-	relistSpacing = 5 * time.Second
-)
-
 // progress says how far a store has come.
 type progress struct {
 	mu        sync.Mutex
@@ -27,8 +20,12 @@ type progress struct {
 	version   atomic.Uint64 // of the last change or list; every send reads it, without the lock
 	seen      uint64        // version, or a later bookmark
 	listedAt  time.Time     // when the last complete list began
-	begunAt   time.Time     // when the running attempt began
-	restart   func()        // ends the running attempt
+	refusal   error         // see Store.Refusal
+
+	// Of CatchUp.
+	claims  map[*claim]bool // those that the watch has not reached in good time
+	claimed chan struct{}   // wakes the running attempt's verifier
+	latest  observation     // made by that verifier, or zero
 }
 
 func (p *progress) step(f func()) {
@@ -39,10 +36,6 @@ func (p *progress) step(f func()) {
 		close(p.wake)
 		p.wake = nil
 	}
-}
-
-func (p *progress) began(at time.Time, restart func()) {
-	p.step(func() { p.begunAt, p.restart = at, restart })
 }
 
 // listing marks that objects as new as version are about to appear, while the
@@ -75,8 +68,10 @@ func (p *progress) uninstalled() { p.step(func() { p.installed = false }) }
 
 func (p *progress) failed(err error) { p.step(func() { p.err = err }) }
 
-// until waits for done, which runs under the lock after each step and tick.
-func (p *progress) until(ctx context.Context, tick <-chan time.Time, done func() bool) error {
+func (p *progress) setRefusal(err error) { p.step(func() { p.refusal = err }) }
+
+// until waits for done, which runs under the lock after each step.
+func (p *progress) until(ctx context.Context, done func() bool) error {
 	for {
 		p.mu.Lock()
 		if done() {
@@ -90,7 +85,6 @@ func (p *progress) until(ctx context.Context, tick <-chan time.Time, done func()
 		p.mu.Unlock()
 		select {
 		case <-wake:
-		case <-tick:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -119,10 +113,14 @@ func (s *Store) Version() uint64 { return s.progress.version.Load() }
 // Err returns why the store is not following the cluster, or nil if it is.
 func (s *Store) Err() error { return read(&s.progress, &s.progress.err) }
 
+// Refusal returns the API server's 401 or 403 if that keeps the store from following
+// the cluster. Unlike Err it disregards outages, and it lasts until a watch runs again.
+func (s *Store) Refusal() error { return read(&s.progress, &s.progress.refusal) }
+
 // WaitSynced waits until the store is synced, through any failures.
 func (s *Store) WaitSynced(ctx context.Context) error {
 	p := &s.progress
-	if err := p.until(ctx, nil, func() bool { return p.synced }); err != nil {
+	if err := p.until(ctx, func() bool { return p.synced }); err != nil {
 		return fmt.Errorf("%s has not synced: %w", s.resource.GroupResource(), cmp.Or(s.Err(), err))
 	}
 	return nil
@@ -133,35 +131,11 @@ func (s *Store) WaitSynced(ctx context.Context) error {
 func (s *Store) Probe(ctx context.Context) error {
 	p := &s.progress
 	var failure error
-	err := p.until(ctx, nil, func() bool {
+	err := p.until(ctx, func() bool {
 		if !p.synced {
 			failure = p.err
 		}
 		return p.synced || failure != nil
 	})
 	return cmp.Or(err, failure)
-}
-
-// CatchUp waits until the store is at least as new as another store was whose
-// Version was version. If the version does not arrive, the store lists again.
-// That settles it whatever the numbers say, so a cluster whose etcd was
-// restored, and whose versions went back, is no obstacle.
-func (s *Store) CatchUp(ctx context.Context, version uint64) error {
-	p := &s.progress
-	if s.cache.client == nil || read(p, &p.seen) >= version {
-		return nil
-	}
-	asked := time.Now()
-	tick := time.NewTicker(catchUpPatience)
-	defer tick.Stop()
-	return p.until(ctx, tick.C, func() bool {
-		if p.seen >= version || p.listedAt.After(asked) {
-			return true
-		}
-		watching := p.restart != nil && p.listedAt.Equal(p.begunAt)
-		if watching && time.Since(asked) >= catchUpPatience && time.Since(p.begunAt) >= relistSpacing {
-			p.restart()
-		}
-		return false
-	})
 }

@@ -45,10 +45,7 @@ func notInstalled(resource schema.GroupResource) error {
 func proxyReadError(resource schema.GroupResource, err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
-		// Not a 403, on which the node would erase its copy.
-		refusal := apierrors.NewMethodNotSupported(resource, "watch")
-		refusal.ErrStatus.Message = fmt.Sprintf("edgeproxy itself may not list and watch %s; add that to its ClusterRole", resource)
-		return refusal
+		return newMissingRight(resource)
 	case apierrors.IsNotFound(err), apierrors.IsBadRequest(err), apierrors.IsMethodNotSupported(err), apierrors.IsTooManyRequests(err):
 		return err
 	default:

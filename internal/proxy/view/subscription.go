@@ -1,11 +1,13 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
@@ -65,7 +67,7 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 		return err
 	}
 	if err := v.prober.probe(ctx, q, sel); err != nil {
-		return err
+		return keepingCopy(stream, err)
 	}
 
 	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, account: v.Ledger.Account(name)}
@@ -83,14 +85,25 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 func (v *Views) awaitCatchUp(ctx context.Context, s *subscription) error {
 	resource := s.store.Resource().GroupResource()
 	if err := s.store.Probe(ctx); err != nil {
-		return proxyReadError(resource, err)
+		return keepingCopy(s.stream, proxyReadError(resource, err))
+	}
+	cs := v.current.Load()
+	if err := cs.refusal(s.store); err != nil {
+		return keepingCopy(s.stream, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
-	for _, d := range v.current.Load().dependencies(s.store) {
-		if err := d.store.CatchUp(ctx, s.stream.Position().Version(d.source)); err != nil {
-			return transport.Lagging(errors.New("it cannot bring " + d.store.Resource().GroupResource().String() + " up to date"))
-		}
+	var stores errgroup.Group
+	for _, d := range cs.dependencies(s.store) {
+		stores.Go(func() error {
+			if d.store.CatchUp(ctx, s.stream.Position().Version(d.source)) != nil {
+				return transport.Lagging(errors.New("it cannot bring " + d.store.Resource().GroupResource().String() + " up to date"))
+			}
+			return nil
+		})
+	}
+	if err := stores.Wait(); err != nil {
+		return keepingCopy(s.stream, cmp.Or(cs.refusal(s.store), err))
 	}
 	if !s.store.Installed() {
 		return notInstalled(resource)

@@ -157,8 +157,10 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	return nil
 }
 
-// EndUninstalled ends the subscriptions to resources that the cluster no longer has.
+// EndUninstalled ends the subscriptions to resources that the cluster no longer has, or
+// no longer lets the proxy follow.
 func (v *Views) EndUninstalled() {
+	v.endRefused()
 	for _, store := range v.Cache.Stores() {
 		// Each subscription has passed a probe, so without one there is none to end.
 		gone := store.Synced() && !store.Installed() && v.prober.forget(store.Resource())

@@ -172,10 +172,10 @@ func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinn
 // check returns why the stored object may not become next, or "".
 func (w Write) check(s State, next map[string]any) string {
 	if w.nodeEditsNode() {
-		for field, read := range map[string]func(string) bool{"label": w.Chain.ReadsNodeLabel, "annotation": w.Chain.ReadsNodeAnnotation} {
+		for _, field := range []string{"label", "annotation"} {
 			was, is := cow.Map(s.Stored.Object, "metadata", field+"s"), cow.Map(next, "metadata", field+"s")
 			for _, key := range keysOf(was, is) {
-				if !reflect.DeepEqual(was[key], is[key]) && read(key) {
+				if !reflect.DeepEqual(was[key], is[key]) && w.decidesView(field, key) {
 					return fmt.Sprintf("the %s %s decides what this node sees, so only an administrator may change it", field, key)
 				}
 			}

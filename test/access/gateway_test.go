@@ -20,15 +20,16 @@ import (
 const retryAfter = "600"
 
 // gateway stands between one proxy and the API server. It records requests, ends
-// watches, and throttles in the words of API Priority and Fairness.
+// watches, and refuses in plain text, as API Priority and Fairness does.
 type gateway struct {
 	addr string
 	next *httputil.ReverseProxy
 
-	mu        sync.Mutex
-	throttled func(*http.Request) bool
-	requests  []*http.Request
-	watches   map[*http.Request]context.CancelFunc
+	mu       sync.Mutex
+	failing  func(*http.Request) bool
+	code     int // for those
+	requests []*http.Request
+	watches  map[*http.Request]context.CancelFunc
 }
 
 func newGateway(t *testing.T) *gateway {
@@ -53,24 +54,26 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	g.mu.Lock()
 	g.requests = append(g.requests, r)
-	throttled := g.throttled != nil && g.throttled(r)
+	fails, code := g.failing != nil && g.failing(r), g.code
 	if isWatch(r) {
 		g.watches[r] = cancel
 	}
 	g.mu.Unlock()
-	if throttled {
-		w.Header().Set("Retry-After", retryAfter)
-		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+	if fails {
+		if code == http.StatusTooManyRequests {
+			w.Header().Set("Retry-After", retryAfter)
+		}
+		http.Error(w, http.StatusText(code), code)
 		return
 	}
 	g.next.ServeHTTP(w, r.WithContext(ctx))
 }
 
-// throttle answers the requests that match with 429, or none if match is nil.
-func (g *gateway) throttle(match func(*http.Request) bool) {
+// fail answers the requests that match with a code, or none if match is nil.
+func (g *gateway) fail(code int, match func(*http.Request) bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.throttled = match
+	g.failing, g.code = match, code
 }
 
 func (g *gateway) breakWatches(resource string) {

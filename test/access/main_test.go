@@ -1,5 +1,6 @@
-// Package access tests the edgeproxy binary against a real API server whose
-// webhooks fail, which throttles, or which takes the proxy's rights away.
+// Package access tests the edgeproxy binary against a real API server whose webhooks
+// fail, which throttles, or which takes the proxy's rights away. It also counts what a node
+// can make the proxy ask of that server.
 //
 // The tests share one cluster. Each has a site of its own, and a fault concerns that site alone.
 package access
@@ -22,7 +23,7 @@ var (
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so one for each core is too few. -parallel still wins.
-	if err := errors.Join(flag.Set("test.parallel", "6"), runWithCluster(m)); err != nil {
+	if err := errors.Join(flag.Set("test.parallel", "12"), runWithCluster(m)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -3,11 +3,14 @@ package access
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,22 +19,25 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
+	"edgeproxy.io/edgeproxy/pkg/transport"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
 // site is one test's namespace, proxy and node, which all have one name.
 type site struct {
 	*testing.T
-	name    string
-	gateway *gateway
-	proxy   *rig.Proxy
-	link    *rig.Link
-	agent   *rig.Agent
+	name     string
+	gateway  *gateway
+	identity *rig.Clients // the proxy's
+	proxy    *rig.Proxy
+	link     *rig.Link
+	agent    *rig.Agent
 }
 
 func unique() string { return "x" + strings.ToLower(rand.Text()[:10]) }
 
-// newSite also makes the test parallel. Its proxy may review, and read Nodes and the definitions of resources.
+// newSite also makes the test parallel. Its proxy may review, and read Nodes and the definitions
+// of resources. Its other rights are in a ClusterRole with the site's name.
 func newSite(t *testing.T, config string, proxyRights ...rbacv1.PolicyRule) *site {
 	t.Helper()
 	t.Parallel()
@@ -44,8 +50,8 @@ func newSite(t *testing.T, config string, proxyRights ...rbacv1.PolicyRule) *sit
 	if len(proxyRights) > 0 {
 		rig.Check(t, cluster.Grant(ctx, s.name, rig.User(s.account("proxy")), proxyRights...))
 	}
-	identity := rig.Must(rig.Must(cluster.WithToken(token))(t).Through(s.gateway.addr))(t)
-	s.proxy = cluster.NewProxy(t, rig.ProxyOptions{Config: "accessRecheck: 1s\n" + config, Kubeconfig: identity.Kubeconfig})
+	s.identity = rig.Must(rig.Must(cluster.WithToken(token))(t).Through(s.gateway.addr))(t)
+	s.proxy = cluster.NewProxy(t, rig.ProxyOptions{Config: "accessRecheck: 1s\n" + config, Kubeconfig: s.identity.Kubeconfig})
 	s.link = rig.NewLink(t, s.proxy.Addr)
 	s.agent = s.proxy.NewAgent(t, rig.AgentOptions{Node: s.name, Servers: []string{s.link.Addr}})
 	return s
@@ -69,6 +75,27 @@ func (s *site) pod(account string) *rig.Clients {
 	return rig.Must(s.agent.WithToken(rig.Must(cluster.ServiceAccountToken(s.Context(), s.name, account))(s)))(s)
 }
 
+// dial connects another node, which has a right but no agent.
+func (s *site) dial(right rbacv1.PolicyRule) *transport.Client {
+	s.Helper()
+	node := unique()
+	s.grant("system:node:"+node, right)
+	config := &tls.Config{RootCAs: cluster.CA.Pool(), Certificates: []tls.Certificate{rig.Must(cluster.CA.Issue(rig.NodeSpec(node)))(s).TLS}}
+	client := rig.Must(transport.NewClient(transport.ClientOptions{
+		Servers: []string{"wss://" + s.proxy.Addr}, TLS: func() (*tls.Config, error) { return config, nil },
+	}))(s)
+	var running sync.WaitGroup
+	running.Go(func() { client.Run(s.Context()) })
+	s.Cleanup(running.Wait)
+	rig.Eventually(s, func() error {
+		if !client.Connected() {
+			return errors.New("the node is not connected")
+		}
+		return nil
+	})
+	return client
+}
+
 func rule(verb, group string, resources ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{Verbs: []string{verb}, APIGroups: []string{group}, Resources: resources}
 }
@@ -86,7 +113,7 @@ func (s *site) grant(user string, rules ...rbacv1.PolicyRule) (role string) {
 // put creates or updates a ConfigMap in the cluster.
 func (s *site) put(name, value string) {
 	s.Helper()
-	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: name}, Data: map[string]string{"value": value}}
+	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.name, Name: name}, Data: map[string]string{"value": value, "note": "any"}}
 	rig.Check(s, cluster.ApplyObjects(s.Context(), object))
 }
 

@@ -13,8 +13,7 @@ import (
 )
 
 func TestThrottlingReachesTheCaller(t *testing.T) {
-	s := newSite(t, "filters: [{type: strip}, {type: topology}]", impersonation(),
-		rig.ReadRule("", "configmaps", "services", "endpoints", "pods"), rig.ReadRule("discovery.k8s.io", "endpointslices"))
+	s := newSite(t, "filters: [{type: strip}, {type: topology}]", append(topologyRights(), impersonation(), rig.ReadRule("", "configmaps"))...)
 	s.grant(s.node(), rig.ReadRule("", "configmaps"))
 	s.grant(s.account("app"), rig.ReadRule("", "configmaps"))
 	pod := s.pod("app")
@@ -50,8 +49,8 @@ func TestThrottlingReachesTheCaller(t *testing.T) {
 		},
 	} {
 		s.run(name, func(s *site) {
-			s.gateway.throttle(c.throttled)
-			defer s.gateway.throttle(nil)
+			s.gateway.fail(http.StatusTooManyRequests, c.throttled)
+			defer s.gateway.fail(0, nil)
 			r := s.send(c.caller, c.method, c.path, c.mediaType, c.body)
 			rig.Check(s, r.mismatch(http.StatusTooManyRequests))
 			delay := r.header.Get("Retry-After")

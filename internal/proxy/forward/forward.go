@@ -18,11 +18,13 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
+	"edgeproxy.io/edgeproxy/internal/wire/responsehash"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
@@ -34,6 +36,7 @@ const timeout = 70 * time.Second
 type Filters interface {
 	Chain() *filter.Chain
 	Filter(node string, req filter.Request) filter.Outcome
+	InputRefusal(schema.GroupResource) error
 }
 
 // Forwarder answers forwarded requests.
@@ -79,6 +82,9 @@ func (f *Forwarder) Forward(ctx context.Context, node string, request transport.
 		verb = info.Verb
 		x := &exchange{f, access.Caller{Node: node, Token: request.Token}, request, info, f.filters.Chain()}
 		response, err = x.run(ctx)
+		if err == nil && x.nodeHas(response) {
+			response = transport.Response{Code: http.StatusNotModified}
+		}
 	}
 	if err != nil {
 		response = errorResponse(err)
@@ -100,6 +106,8 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	}
 	// Filters read JSON. The agent gives its client the form that it asked for.
 	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
+	var warning string
+	x.request.Body, warning = x.guardRequest().WithoutKubeletsResets()
 	switch {
 	case x.guardRequest().Guarded():
 		response, err = x.sendGuarded(ctx)
@@ -107,6 +115,9 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 		response, err = x.listUnselected(ctx)
 	default:
 		response, err = x.send(ctx, x.request)
+	}
+	if err == nil && warning != "" {
+		response.Header.Add("Warning", fmt.Sprintf("299 - %q", warning))
 	}
 	switch {
 	case err != nil || !x.chain.AppliesTo(x.info.GR()):
@@ -116,6 +127,15 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	default:
 		return x.filterResponse(response)
 	}
+}
+
+// nodeHas reports whether the node has named this very response as the one that it has cached.
+func (x *exchange) nodeHas(response transport.Response) bool {
+	hash := x.request.Header.Get(responsehash.Header)
+	if hash == "" || x.request.Method != http.MethodGet || response.Code != http.StatusOK {
+		return false
+	}
+	return hash == responsehash.Of(response.Header, response.Body, x.info.Verb == "list")
 }
 
 func (x *exchange) admit() error {

@@ -26,6 +26,12 @@ import (
 
 // filterResponse puts the objects of a successful response through the chain.
 func (x *exchange) filterResponse(response transport.Response) (transport.Response, error) {
+	// A write has happened by now, and gets its answer. strip reads nothing that can be stale.
+	if x.request.Method == http.MethodGet && x.chain.Shields(x.info.GR()) {
+		if err := x.filters.InputRefusal(x.info.GR()); err != nil {
+			return response, err
+		}
+	}
 	content, err := canon.Unmarshal(response.Body)
 	if err != nil {
 		return response, apierrors.NewInternalError(fmt.Errorf("the API server's response cannot be filtered: %w", err))

@@ -34,6 +34,7 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"config.filters[0].name=untyped":          "type",
 		"rbac.extraResources={*}":                 "extraResources",
 		"rbac.nodes.enrolmentGroups={everyone}":   "enrolmentGroups",
+		"rbac.constrainedImpersonation=1":         "constrainedImpersonation",
 		"serviceAccount.create=false":             "serviceAccount.name",
 	} {
 		_, err := helm(t, "template", name, chart, "--set", values)

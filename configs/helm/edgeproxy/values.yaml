@@ -59,6 +59,9 @@ serviceAccount:
 
 rbac:
   create: true
+  # Let the proxy impersonate only nodes. It takes Kubernetes 1.36, or 1.35 with
+  # the feature gate ConstrainedImpersonation.
+  constrainedImpersonation: false
   # What else is listed or watched on nodes, as plural[.group].
   extraResources: []
   # Rights for nodes. A kubeadm cluster already has enrolment and renewal.

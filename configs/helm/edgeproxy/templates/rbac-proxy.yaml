@@ -24,8 +24,25 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # A node's requests and renewals run as that node. RBAC cannot limit user
-  # names to a prefix.
+  # A node's requests and renewals run as that node.
+  {{- if .Values.rbac.constrainedImpersonation }}
+  {{- if semverCompare "<1.35.0-0" .Capabilities.KubeVersion.Version }}
+  {{- fail (printf "rbac.constrainedImpersonation: Kubernetes %s lacks this feature, which is on from 1.36" .Capabilities.KubeVersion.Version) }}
+  {{- end }}
+  - apiGroups: [authentication.k8s.io]
+    resources: [nodes]
+    verbs: ["impersonate:arbitrary-node"]
+  # What it may ask for as a node. The node's own rights still decide.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs:
+      {{- range list "get" "list" "create" "update" "patch" "delete" "deletecollection" }}
+      - impersonate-on:arbitrary-node:{{ . }}
+      {{- end }}
+  - nonResourceURLs: ["*"]
+    verbs: ["impersonate-on:arbitrary-node:get"]
+  {{- else }}
+  # These rules cannot limit user names to a prefix.
   - apiGroups: [""]
     resources: [users]
     verbs: [impersonate]
@@ -33,6 +50,7 @@ rules:
     resources: [groups]
     resourceNames: ["system:nodes"]
     verbs: [impersonate]
+  {{- end }}
   # The printer columns of custom resources.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -17,6 +17,7 @@ var (
 
 type call struct {
 	id       uint64
+	caller   caller
 	slot     int
 	response chan Response
 }
@@ -28,7 +29,8 @@ type slotUse struct {
 	lastCall uint64
 }
 
-// Do sends a request to the API server and waits for the response.
+// Do sends a request to the API server and waits for the response. One with a token
+// may first wait for its turn.
 func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 	if len(request.Body) > MaxRequestBody {
 		return ErrorResponse(errBodyTooLarge()), nil
@@ -39,12 +41,8 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 	if conn == nil {
 		return Response{}, ErrOffline
 	}
-	select {
-	case conn.callSemaphore <- struct{}{}:
-	case <-conn.link.done:
-		return Response{}, ErrOffline
-	case <-ctx.Done():
-		return Response{}, context.Cause(ctx)
+	if err := conn.gate.enter(ctx, callerOf(request.Token), conn.link.done); err != nil {
+		return Response{}, err
 	}
 	if conn.link.err() != nil {
 		return Response{}, ErrOffline
@@ -57,32 +55,37 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 	case <-conn.link.done:
 		return Response{}, fmt.Errorf("%w (%w)", ErrUnknownOutcome, conn.link.err())
 	case <-ctx.Done():
-		conn.link.send(record(recCancel, fields{}.uint(pending.id)))
+		conn.link.sendFor(laneKey{pending.caller, forCalls}, record(recCancel, fields{}.uint(pending.id)))
 		return Response{}, context.Cause(ctx)
 	}
 }
 
 func (conn *connection) startCall(request Request) *call {
 	payload := request.encode()
-	pending := &call{response: make(chan Response, 1)}
+	pending := &call{caller: callerOf(request.Token), response: make(chan Response, 1)}
 	conn.client.mu.Lock()
 	conn.lastCall++
 	pending.id = conn.lastCall
 	conn.calls[pending.id] = pending
 	if len(payload) <= slotSize {
 		path, _, _ := strings.Cut(request.URI, "?")
-		pending.slot = conn.claimSlot(request.Method + path)
+		pending.slot = conn.claimSlot(pending.caller, request.Method+path)
 	}
 	encoded := deltaEncode(&conn.slots[pending.slot].request, pending.slot != 0, payload)
 	conn.client.mu.Unlock()
-	conn.link.send(appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(encoded)), encoded))
+	conn.link.sendFor(laneKey{pending.caller, forCalls}, appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(encoded)), encoded))
 	return pending
 }
 
 // claimSlot prefers the slot that last served the same purpose, and else takes
-// the one that has been idle longest. It returns 0 if all are busy.
-func (conn *connection) claimSlot(purpose string) (slot int) {
-	for i := 1; i <= slotCount; i++ {
+// the one that has been idle longest. It returns 0 if all are busy. The lower half
+// is the node's alone, so that no pod makes its lease renewals dearer.
+func (conn *connection) claimSlot(who caller, purpose string) (slot int) {
+	first := 1
+	if who != nodeCaller {
+		first += slotCount / 2
+	}
+	for i := first; i <= slotCount; i++ {
 		use := conn.slotUses[i]
 		if use.busy {
 			continue
@@ -117,7 +120,7 @@ func (conn *connection) handleResponse(body *scanner) error {
 	}
 	delete(conn.calls, id)
 	conn.slotUses[pending.slot].busy = false
-	<-conn.callSemaphore
+	conn.gate.leave(pending.caller)
 	pending.response <- response
 	return nil
 }

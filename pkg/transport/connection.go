@@ -10,10 +10,11 @@ import (
 
 // connection is the state that lasts as long as one websocket.
 type connection struct {
-	client        *Client
-	link          *link
-	callSemaphore chan struct{} // has one element for each call under way
-	batch         incomingBatch // used only by the goroutine that reads the link
+	client *Client
+	link   *link
+	limits Limits // the proxy's
+	gate   *callGate
+	batch  incomingBatch // used only by the goroutine that reads the link
 
 	// Guarded by client.mu.
 	streams    map[uint64]*Subscription
@@ -25,26 +26,31 @@ type connection struct {
 }
 
 // attach makes a link the client's own, and resumes every subscription on it.
-func (c *Client) attach(l *link, _ terms) *connection {
+func (c *Client) attach(l *link, t terms) *connection {
+	l.agree(t, maxMessageUp)
+	l.maxQueued += maxCalls * MaxRequestBody // the gate bounds those, and they must not end the link
+	limits := t.limits.withDefaults()
 	conn := &connection{
-		client: c, link: l, callSemaphore: make(chan struct{}, maxCalls),
+		client: c, link: l, limits: limits, gate: newCallGate(limits.RequestsPerSecond),
 		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.conn = conn
-	var records []byte
+	batches := map[caller][]byte{}
 	for s := range c.subscriptions {
-		if !s.refused {
-			records = append(records, conn.openStream(s)...)
+		if s.refused {
+			continue
 		}
-		if len(records) >= batchSize {
-			l.sendInOrder(records)
-			records = nil
+		subscribe := conn.openStream(s)
+		batches[s.lane] = append(batches[s.lane], subscribe...)
+		if len(batches[s.lane]) >= batchSize {
+			l.sendInOrder(s.lane, batches[s.lane])
+			delete(batches, s.lane)
 		}
 	}
-	if len(records) > 0 {
-		l.sendInOrder(records)
+	for who, records := range batches {
+		l.sendInOrder(who, records)
 	}
 	return conn
 }

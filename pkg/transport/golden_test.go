@@ -64,7 +64,6 @@ func runGoldenScenario(p *manualPair, exchange func()) (agent, proxy []string) {
 
 	for i := range 2 {
 		pending := p.conn.startCall(Request{"PUT", "/lease?x=1", "token", http.Header{"Accept": {"a"}}, fmt.Append(nil, `{"renewed":`, i, "}")})
-		p.conn.callSemaphore <- struct{}{}
 		exchange()
 		response := <-pending.response
 		agent = append(agent, fmt.Sprintf("%d %v %s", response.Code, response.Header, response.Body))
@@ -90,10 +89,7 @@ func TestGoldenConversation(t *testing.T) {
 	agent, proxy := runGoldenScenario(p, func() {
 		// Today's messages are only counted, to know how many recorded ones are due.
 		for len(messages) > 0 {
-			up, down := takeQueued(p.conn.link), takeQueued(p.session.link)
-			if message, _ := p.session.pull(); message != nil {
-				down = append(down, message)
-			}
+			up, down := takeQueued(p.conn.link), append(takeQueued(p.session.link), p.pullAll()...)
 			if len(up)+len(down) == 0 {
 				return
 			}
@@ -143,9 +139,9 @@ func FuzzFrames(f *testing.F) {
 		p.handler.set("same", testObject("same", "new", 2, true))
 		p.client.Subscribe(SubscribeOptions{Query: testQuery, Sink: &recordingSink{}, Items: []Item{{old.key, old.data, old.tag()}}})
 		p.connect()
+		p.session.link.interleaves, p.conn.link.interleaves = true, true
 		p.deliverUp()
 		p.deliverDown() // the proxy now awaits an inventory
-		p.conn.callSemaphore <- struct{}{}
 		p.conn.startCall(Request{Method: "GET", URI: "/"})
 		for _, r := range []receiver{{link: p.session.link, handle: p.session.handle}, {link: p.conn.link, handle: p.conn.handle}} {
 			err := r.handleFrame(first)
@@ -157,7 +153,7 @@ func FuzzFrames(f *testing.F) {
 			}
 		}
 		p.server.goroutines.Wait()
-		p.session.pull()
+		p.pullAll()
 		p.session.stop()
 	})
 }

@@ -20,47 +20,65 @@ const (
 	writeBuffer = maxFrame + 64
 )
 
-// link carries messages over one websocket, in two lanes. The goroutine that
-// calls read owns it. A writer runs only while there is something to send.
+// link carries messages over one websocket. The goroutine that calls read owns it.
+// A writer runs only while there is something to send.
 type link struct {
 	ws         *websocket.Conn
 	compressor *compressor
 	writers    *writerPool
 	timeout    time.Duration
-	// pull, if set, produces the next bulk message when the lane has room, and
-	// says whether there is more. Until then changes can still be merged.
-	pull func() (message []byte, more bool)
+	// maxQueued bounds the messages that wait in either share, and the urgent ones.
+	maxQueued int
+	// interleaves is terms.interleaves.
+	interleaves bool
+	// pull, if set, produces the next message of a caller's streams when it is their
+	// turn, and says whether there is more. Until then changes can still be merged.
+	pull func(caller) (message []byte, more bool)
 
 	done chan struct{} // closed when the link starts to close
 
-	mu        sync.Mutex // guards the rest
-	urgent    [][]byte
-	bulk      [][]byte
-	queued    int    // bytes in urgent and bulk
-	current   []byte // the rest of the bulk message under way
-	pullable  bool   // pull has something to give
-	writing   bool   // a writer is running, or about to
-	window    window
-	lastRead  time.Time
-	lastWrite time.Time
-	cause     error // why the link closed; nil while it is open
+	mu           sync.Mutex // guards the rest
+	urgent       [][]byte
+	urgentQueued int // bytes
+	lanes        lanes
+	barriers     []barrier // oldest first
+	writing      bool      // a writer is running, or about to
+	window       window
+	lastRead     time.Time
+	lastWrite    time.Time
+	cause        error // why the link closed; nil while it is open
+}
+
+// barrier is records that wait for the messages of the first so many pulls.
+type barrier struct {
+	pulls   uint64
+	records []byte
 }
 
 func newLink(ws *websocket.Conn, comp *compressor, writers *writerPool, timeout time.Duration) *link {
 	now := time.Now()
-	return &link{ws: ws, compressor: comp, writers: writers, timeout: timeout, done: make(chan struct{}), lastRead: now, lastWrite: now}
+	return &link{
+		ws: ws, compressor: comp, writers: writers, timeout: timeout, maxQueued: maxQueued, lanes: lanes{channels: 1},
+		done: make(chan struct{}), lastRead: now, lastWrite: now,
+	}
 }
 
-// send queues records in the lane that suits their size, so they may overtake
-// earlier ones.
-func (l *link) send(records []byte) { l.sendCompressed(l.compressor.compress(records)) }
-
-func (l *link) sendCompressed(records []byte) {
-	if len(records) <= maxUrgent {
-		l.enqueue(&l.urgent, records)
-	} else {
-		l.enqueue(&l.bulk, records)
+// agree must come before the link is used. peerLimit is the peer's limit on a message.
+func (l *link) agree(t terms, peerLimit int) {
+	l.interleaves, l.lanes.peerLimit = t.interleaves, peerLimit
+	if t.interleaves {
+		l.lanes.channels = maxChannels
 	}
+}
+
+// send is sendFor the node, and for the link itself.
+func (l *link) send(records []byte) { l.sendFor(laneKey{nodeCaller, forCalls}, records) }
+
+// sendFor queues records that may overtake earlier ones. Only the node's can be
+// urgent, since nothing limits how many of those fill the network's buffers.
+func (l *link) sendFor(key laneKey, records []byte) {
+	records = l.compressor.compress(records)
+	l.enqueue(key, records, key.caller == nodeCaller && len(records) <= maxUrgent)
 }
 
 // sendNow is send for a goroutine that serves this link alone. It writes a short
@@ -71,7 +89,7 @@ func (l *link) sendNow(records []byte) {
 	l.mu.Lock()
 	if len(records) > maxUrgent || l.writing || l.cause != nil {
 		l.mu.Unlock()
-		l.sendCompressed(records)
+		l.enqueue(laneKey{nodeCaller, forCalls}, records, len(records) <= maxUrgent)
 		return
 	}
 	l.writing, l.lastWrite = true, now
@@ -85,44 +103,70 @@ func (l *link) sendNow(records []byte) {
 	l.startWriterIfPending()
 }
 
-// sendInOrder queues records behind all earlier ones.
-func (l *link) sendInOrder(records []byte) { l.enqueue(&l.bulk, l.compressor.compress(records)) }
+// sendInOrder queues records behind all earlier ones of a caller's streams.
+func (l *link) sendInOrder(who caller, records []byte) {
+	l.enqueue(laneKey{who, forStreams}, l.compressor.compress(records), false)
+}
 
-func (l *link) enqueue(lane *[][]byte, records []byte) {
+// sendAfterPulled queues short records behind all that has been pulled, for any caller.
+func (l *link) sendAfterPulled(records []byte) {
 	l.mu.Lock()
-	if l.cause == nil {
-		*lane = append(*lane, records)
-		l.queued += queuedSize(records)
-		l.startWriter()
+	defer l.mu.Unlock()
+	l.barriers = append(l.barriers, barrier{l.lanes.pulls, records})
+	l.startWriter()
+}
+
+func (l *link) enqueue(key laneKey, message []byte, urgent bool) {
+	l.mu.Lock()
+	switch {
+	case l.cause != nil:
+	case urgent:
+		l.pushUrgent(message)
+	default:
+		l.lanes.push(key, message)
 	}
-	overfull := l.queued > maxQueued
+	l.startWriter()
+	overfull := max(l.urgentQueued+l.lanes.node.queued, l.lanes.others.queued) > l.maxQueued
 	l.mu.Unlock()
 	if overfull {
 		l.close(websocket.ClosePolicyViolation, errors.New("the peer asks for more than it reads"))
 	}
 }
 
+func (l *link) pushUrgent(message []byte) {
+	l.urgent = append(l.urgent, message)
+	l.urgentQueued += queuedSize(message)
+}
+
 // queuedSize is the memory that a queued message takes, roughly.
 func queuedSize(message []byte) int { return len(message) + 256 }
 
-func (l *link) queuedBytes() int {
+// queuedForCalls is lanes.queuedForCalls, with the urgent messages as the node's.
+func (l *link) queuedForCalls(who caller) (own, all int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.queued
+	own, all = l.lanes.queuedForCalls(who)
+	if who == nodeCaller {
+		return own + l.urgentQueued, all + l.urgentQueued
+	}
+	return own, all
 }
 
-// wake says that pull has something.
-func (l *link) wake() {
+// wake says that pull has something for a caller.
+func (l *link) wake(who caller) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.pullable = true
+	if l.cause != nil {
+		return
+	}
+	l.lanes.activate(laneKey{who, forStreams}).pullable = true
 	if l.window.open() {
 		l.startWriter()
 	}
 }
 
 func (l *link) startWriterIfPending() {
-	if l.urgent != nil || l.current != nil || l.bulk != nil || l.pullable {
+	if l.urgent != nil || l.barriers != nil || !l.lanes.idle() {
 		l.startWriter()
 	}
 }
@@ -165,53 +209,76 @@ func (l *link) nextFrame(frame []byte) []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for l.cause == nil {
-		switch {
-		case len(l.urgent) > 0:
-			frame = append(frame, frameUrgent)
-			for len(l.urgent) > 0 && len(frame)+len(l.urgent[0]) <= 1+maxFrame {
-				frame = append(frame, l.pop(&l.urgent)...)
-			}
+		l.liftBarriers()
+		if len(l.urgent) > 0 {
 			l.lastWrite = time.Now()
-			return frame
-		case !l.window.open(): // the next Ack starts a writer again
-		case len(l.current) > 0:
-			kind, n := byte(frameBulkPart), maxFrame
-			if len(l.current) <= n {
-				kind, n = frameBulkLast, len(l.current)
-			}
-			frame = append(append(frame, kind), l.current[:n]...)
-			l.current = l.current[n:]
-			if kind == frameBulkLast {
-				l.current = nil
-			}
-			l.lastWrite = time.Now()
-			l.window.sent(n, l.lastWrite)
-			return frame
-		case len(l.bulk) > 0:
-			l.current = l.pop(&l.bulk)
-			continue
-		case l.pullable:
-			l.pullable = false
-			l.mu.Unlock()
-			message, more := l.pull()
-			l.mu.Lock()
-			l.current, l.pullable = message, l.pullable || more
+			return l.appendUrgent(frame)
+		}
+		if !l.window.open() { // the next Ack starts a writer again
+			break
+		}
+		ln := l.lanes.next()
+		if ln == nil {
+			break
+		}
+		if ln.message == nil {
+			l.refill(ln)
 			continue
 		}
-		break
+		frame = l.lanes.appendFrame(frame, ln)
+		l.lastWrite = time.Now()
+		l.window.sent(len(frame)-1, l.lastWrite)
+		return frame
 	}
 	l.writing = false
 	return nil
 }
 
-func (l *link) pop(lane *[][]byte) []byte {
-	message := (*lane)[0]
-	(*lane)[0], *lane = nil, (*lane)[1:]
-	if len(*lane) == 0 {
-		*lane = nil
+func (l *link) liftBarriers() {
+	for len(l.barriers) > 0 && l.lanes.sentUpTo(l.barriers[0].pulls) {
+		l.pushUrgent(l.barriers[0].records)
+		l.barriers = l.barriers[1:]
 	}
-	l.queued -= queuedSize(message)
-	return message
+	if len(l.barriers) == 0 {
+		l.barriers = nil
+	}
+}
+
+func (l *link) appendUrgent(frame []byte) []byte {
+	frame = append(frame, frameUrgent)
+	for len(l.urgent) > 0 && len(frame)+len(l.urgent[0]) <= 1+maxFrame {
+		frame = append(frame, l.urgent[0]...)
+		l.urgentQueued -= queuedSize(l.urgent[0])
+		l.urgent[0], l.urgent = nil, l.urgent[1:]
+	}
+	if len(l.urgent) == 0 {
+		l.urgent = nil
+	}
+	return frame
+}
+
+// refill gives the lane whose turn it is a message, or retires it. It may release the lock meanwhile.
+func (l *link) refill(ln *lane) {
+	if len(ln.queue) > 0 {
+		l.lanes.pop(ln)
+		return
+	}
+	l.lanes.pulls++
+	ln.pullable, ln.pulled = false, l.lanes.pulls
+	who := ln.caller
+	l.mu.Unlock()
+	message, more := l.pull(who)
+	l.mu.Lock()
+	if l.cause != nil {
+		return
+	}
+	ln.pullable = ln.pullable || more
+	if len(message) > 0 {
+		ln.message = message
+		return
+	}
+	ln.pulled = 0
+	l.lanes.retireIfIdle(ln)
 }
 
 // quietSince returns when the direction that has been silent longer last carried a frame.
@@ -238,7 +305,7 @@ func (l *link) close(code int, cause error) {
 	if l.cause != nil {
 		return
 	}
-	l.cause, l.urgent, l.bulk, l.current = cause, nil, nil, nil
+	l.cause, l.urgent, l.barriers, l.lanes = cause, nil, nil, lanes{}
 	close(l.done)
 	go func() {
 		if code != websocket.CloseAbnormalClosure {

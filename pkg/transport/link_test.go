@@ -102,7 +102,7 @@ func TestHandshakeRefusals(t *testing.T) {
 
 func TestUrgentFramesOvertakeAFullWindow(t *testing.T) {
 	l := newManualPair(t).idleLink()
-	l.enqueue(&l.bulk, make([]byte, 1<<20))
+	l.enqueue(laneKey{}, make([]byte, 1<<20), false)
 	sent := 0
 	for frame := l.nextFrame(nil); frame != nil; frame = l.nextFrame(nil) {
 		sent += len(frame) - 1

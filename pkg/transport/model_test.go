@@ -3,6 +3,7 @@ package transport
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -66,7 +67,24 @@ func (p *manualPair) deliver(direction string, message []byte, handle func(recor
 func takeQueued(l *link) (messages [][]byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	messages, l.urgent, l.bulk, l.queued = slices.Concat(l.urgent, l.bulk), nil, nil, 0
+	messages, l.urgent, l.urgentQueued = l.urgent, nil, 0
+	for _, ln := range slices.Concat(l.lanes.node.rotation, l.lanes.others.rotation) {
+		messages = append(messages, ln.queue...)
+	}
+	l.lanes = lanes{channels: l.lanes.channels}
+	return messages
+}
+
+// pullAll returns the next message of each caller's streams.
+func (p *manualPair) pullAll() (messages [][]byte) {
+	p.session.mu.Lock()
+	callers := slices.AppendSeq([]caller{nodeCaller}, maps.Keys(p.session.due.others))
+	p.session.mu.Unlock()
+	for _, who := range callers {
+		if message, _ := p.session.pull(who); message != nil {
+			messages = append(messages, message)
+		}
+	}
 	return messages
 }
 
@@ -79,10 +97,7 @@ func (p *manualPair) deliverUp() (moved bool) {
 }
 
 func (p *manualPair) deliverDown() (moved bool) {
-	messages := takeQueued(p.session.link)
-	if message, _ := p.session.pull(); message != nil {
-		messages = append(messages, message)
-	}
+	messages := append(takeQueued(p.session.link), p.pullAll()...)
 	for _, message := range messages {
 		p.deliver("<", message, p.conn.handle)
 	}
@@ -122,7 +137,7 @@ func TestAnyInterleavingConverges(t *testing.T) {
 			"down":      func(*rapid.T) { p.deliverDown() },
 			"reconnect": func(*rapid.T) { p.connect() },
 			"lose": func(*rapid.T) {
-				p.session.pull()
+				p.pullAll()
 				p.connect()
 			},
 			"": func(t *rapid.T) {

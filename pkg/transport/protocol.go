@@ -23,13 +23,29 @@ const (
 )
 
 // A frame is one binary websocket message: one of these bytes, then at most
-// maxFrame bytes of a message. A message is a sequence of records. It travels in
-// one of two lanes: bulk, which is ordered and flow-controlled, or urgent.
+// maxFrame bytes of a message. A message is a sequence of records. It is urgent,
+// or else bulk, and so flow-controlled.
+//
+// A bulk message has a channel from its first frame to its last, so the frames of
+// several can alternate. Channels but the first need the peer's word; see terms.
 const (
-	frameUrgent   = 0 // a whole message, which overtakes the bulk lane
-	frameBulkLast = 1 // a bulk message, or its last part
-	frameBulkPart = 2 // more of this bulk message follows
+	frameUrgent   = 0 // a whole message, which overtakes the bulk ones
+	frameBulkLast = 1 // a bulk message, or its last part; plus twice the channel
+	frameBulkPart = 2 // more of this bulk message follows; plus twice the channel
+
+	maxChannels = 64
 )
+
+func bulkKind(channel int, last bool) byte {
+	if last {
+		return byte(frameBulkLast + 2*channel)
+	}
+	return byte(frameBulkPart + 2*channel)
+}
+
+func parseBulkKind(kind byte) (channel int, last bool) {
+	return int(kind-frameBulkLast) / 2, kind%2 == frameBulkLast
+}
 
 // A record is its type, the length of its body as a uvarint, and the body.
 // Receivers skip records of unknown types and bytes after the last known field,
@@ -49,7 +65,7 @@ type recordType byte
 const (
 	// Either way.
 	recPacked recordType = 1 // other records, compressed with zstd
-	recAck    recordType = 2 // how many more bytes of the bulk lane have arrived
+	recAck    recordType = 2 // how many more bulk bytes have arrived
 	recPing   recordType = 3
 	recPong   recordType = 4
 
@@ -59,6 +75,7 @@ const (
 	recUnsubscribe recordType = 18 // stream
 	recRequest     recordType = 19 // call, slot, request
 	recCancel      recordType = 20 // call
+	recToken       recordType = 21 // stream, a newer token
 
 	// Proxy to agent. Put, Patch, Delete and Hold stand between Begin and Commit.
 	recBegin    recordType = 32 // stream
@@ -82,7 +99,7 @@ const (
 
 const (
 	maxFrame  = 8 << 10
-	maxUrgent = 4 << 10 // longer records take the bulk lane
+	maxUrgent = 4 << 10 // longer records are bulk
 	// The limits on a message apply both before and after decompression.
 	maxMessageUp   = 8 << 20
 	maxMessageDown = 32 << 20

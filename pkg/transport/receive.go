@@ -36,7 +36,8 @@ func (l *link) drainAndClose() {
 type receiver struct {
 	*link
 	handle         func(recordType, *scanner) error
-	partial        []byte // of a bulk message
+	partial        map[int][]byte // by channel, the bulk messages that are not whole yet
+	partialBytes   int
 	unacknowledged int
 }
 
@@ -71,28 +72,45 @@ func (r *receiver) handleFrame(frame []byte) error {
 		return tooLarge("a frame", 1+maxFrame)
 	case len(frame) < 2:
 		return malformed("it is empty")
-	case frame[0] > frameBulkPart:
+	case frame[0] == frameUrgent:
+		return r.compressor.readMessage(frame[1:], r.handleRecord)
+	}
+	channel, last := parseBulkKind(frame[0])
+	if channel >= maxChannels || channel > 0 && !r.interleaves {
 		return malformed("its kind, %d, is unknown", frame[0])
 	}
-	kind, message := frame[0], frame[1:]
-	if kind != frameUrgent {
-		r.unacknowledged += len(message)
-		if r.unacknowledged >= ackEvery {
-			r.send(record(recAck, fields{}.int(r.unacknowledged)))
-			r.unacknowledged = 0
-		}
-		if len(r.partial)+len(message) > r.compressor.limit {
-			return tooLarge("a message", r.compressor.limit)
-		}
-		if kind == frameBulkPart {
-			r.partial = append(r.partial, message...)
-			return nil
-		}
-		if r.partial != nil {
-			message, r.partial = append(r.partial, message...), nil
-		}
+	r.unacknowledged += len(frame) - 1
+	if r.unacknowledged >= ackEvery {
+		r.send(record(recAck, fields{}.int(r.unacknowledged)))
+		r.unacknowledged = 0
 	}
-	return r.compressor.readMessage(message, r.handleRecord)
+	return r.handlePart(channel, frame[1:], last)
+}
+
+// maxPartial is how many messages of the largest size may be under way: one in each
+// of the node's lanes, and one for all other callers.
+const maxPartial = 3
+
+func (r *receiver) handlePart(channel int, part []byte, last bool) error {
+	earlier := r.partial[channel]
+	switch limit := r.compressor.limit; {
+	case len(earlier)+len(part) > limit:
+		return tooLarge("a message", limit)
+	case r.partialBytes+len(part) > maxPartial*limit:
+		return tooLarge("the sum of the unfinished messages", maxPartial*limit)
+	case !last:
+		if r.partial == nil {
+			r.partial = map[int][]byte{}
+		}
+		r.partial[channel] = append(earlier, part...)
+		r.partialBytes += len(part)
+		return nil
+	case earlier != nil:
+		delete(r.partial, channel)
+		r.partialBytes -= len(earlier)
+		part = append(earlier, part...)
+	}
+	return r.compressor.readMessage(part, r.handleRecord)
 }
 
 func (r *receiver) handleRecord(t recordType, body *scanner) error {

@@ -3,43 +3,52 @@ package transport
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// maxQueuedForCalls is how many bytes may wait for a node before its requests are refused.
-const maxQueuedForCalls = 8 << 20
+const (
+	// maxQueuedForCalls is how many bytes may wait for a caller before its requests are refused.
+	maxQueuedForCalls = 8 << 20
+	// A response from largeResponse on is dropped if it takes its caller's queue beyond
+	// maxMessageDown, or its share's beyond maxQueuedLarge. The calls of an agent that
+	// keeps to maxCalls thus never reach maxQueued, which would end the link for all.
+	largeResponse  = 64 << 10
+	maxQueuedLarge = 48 << 20
+)
+
+// servedCall is a request that the proxy has to answer.
+type servedCall struct {
+	id     uint64
+	slot   int
+	caller caller
+	reads  bool
+}
 
 func (s *Session) handleRequest(body *scanner) error {
-	call, slot, encoded := body.uint(), body.int(slotCount), body.bytes()
+	id, slot, encoded := body.uint(), body.int(slotCount), body.bytes()
 	if err := body.err("request"); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	payload, err := deltaDecode(&s.slots[slot].request, slot != 0, encoded, maxMessageUp)
-	running, duplicate := len(s.calls), s.calls[call] != nil
+	duplicate := s.calls[id] != nil
 	s.mu.Unlock()
 	if err != nil {
 		return err
 	}
 	if duplicate {
-		return malformed("call %d is already under way", call)
+		return malformed("call %d is already under way", id)
 	}
 	request, err := decodeRequest(payload)
 	if err != nil {
 		return err
 	}
 
-	switch {
-	case len(request.Body) > MaxRequestBody:
-		err = errBodyTooLarge()
-	case running >= maxCalls || s.link.queuedBytes() > maxQueuedForCalls:
-		err = s.overLimit("requests", "has too many requests under way")
-	case !s.state.requests.Allow():
-		err = s.overLimit("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
-	}
-	if err != nil {
-		s.respond(call, slot, ErrorResponse(err))
+	call := servedCall{id, slot, callerOf(request.Token), request.Method == http.MethodGet}
+	if err := s.admit(call.caller, request); err != nil {
+		s.respond(call, ErrorResponse(err))
 		return nil
 	}
 
@@ -48,13 +57,32 @@ func (s *Session) handleRequest(body *scanner) error {
 	if s.calls == nil {
 		s.calls = map[uint64]context.CancelFunc{}
 	}
-	s.calls[call] = cancel
+	s.calls[id] = cancel
+	if call.caller != nodeCaller {
+		s.tokenCalls++
+	}
 	s.mu.Unlock()
 	s.server.goroutines.Go(func() {
 		defer cancel()
-		s.respond(call, slot, s.server.opts.Handler.Forward(ctx, s.node, request))
+		s.respond(call, s.server.opts.Handler.Forward(ctx, s.node, request))
 	})
 	return nil
+}
+
+func (s *Session) admit(who caller, request Request) error {
+	s.mu.Lock()
+	full := len(s.calls) >= maxCalls || who != nodeCaller && s.tokenCalls >= shared(maxCalls)
+	s.mu.Unlock()
+	switch queued, _ := s.link.queuedForCalls(who); {
+	case len(request.Body) > MaxRequestBody:
+		return errBodyTooLarge()
+	case full || queued > maxQueuedForCalls:
+		return s.overLimit("requests", "has too many requests under way")
+	case !allow(s.state.requests, who):
+		return s.overLimit("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
+	default:
+		return nil
+	}
 }
 
 func errBodyTooLarge() error {
@@ -62,17 +90,41 @@ func errBodyTooLarge() error {
 }
 
 // respond answers every call, also a cancelled one: that frees the agent's slot.
-func (s *Session) respond(call uint64, slot int, response Response) {
+func (s *Session) respond(call servedCall, response Response) {
 	if len(response.Body) > MaxResponseBody {
 		response = ErrorResponse(apierrors.NewInternalError(
 			fmt.Errorf("the response is larger than the %d bytes that the link carries; ask for it in pages", MaxResponseBody)))
 	}
+	if size := len(response.Body); size >= largeResponse {
+		s.largeResponse.Lock()
+		defer s.largeResponse.Unlock()
+		if own, all := s.link.queuedForCalls(call.caller); own+size > maxMessageDown || all+size > maxQueuedLarge {
+			response = ErrorResponse(s.noRoom(call))
+		}
+	}
 	payload := response.encode()
 	s.mu.Lock()
-	delete(s.calls, call)
-	encoded := deltaEncode(&s.slots[slot].response, slot != 0, payload)
+	if s.calls[call.id] != nil && call.caller != nodeCaller {
+		s.tokenCalls--
+	}
+	delete(s.calls, call.id)
+	encoded := deltaEncode(&s.slots[call.slot].response, call.slot != 0, payload)
 	s.mu.Unlock()
-	s.reply(appendRecord(nil, recResponse, fields{}.uint(call).int(len(encoded)), encoded))
+	records := appendRecord(nil, recResponse, fields{}.uint(call.id).int(len(encoded)), encoded)
+	if call.caller == nodeCaller {
+		s.reply(records)
+	} else {
+		s.link.sendFor(laneKey{call.caller, forCalls}, records)
+	}
+}
+
+// noRoom stands in for a dropped response. Clients repeat a request after a 429, so a write gets none.
+func (s *Session) noRoom(call servedCall) error {
+	err := s.overLimit("requests", "has too many large responses on their way")
+	if call.reads {
+		return err
+	}
+	return apierrors.NewTimeoutError("the request may have been carried out, but its response was dropped: "+err.Error(), 0)
 }
 
 func (s *Session) cancelCall(call uint64) {

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,14 +21,6 @@ type Handler interface {
 	Subscribe(ctx context.Context, stream *Stream) error
 	// Forward answers a request. ctx ends if the caller gives up.
 	Forward(ctx context.Context, node string, request Request) Response
-}
-
-// Limits bound what one node may ask of a Server. Zero selects the default.
-type Limits struct {
-	Subscriptions       int // default 4096
-	ConnectsPerMinute   int // default 60
-	SubscribesPerSecond int // default 50, in bursts of up to twice Subscriptions
-	RequestsPerSecond   int // default 100, in bursts of up to two seconds' worth
 }
 
 // ServerOptions configure a Server.
@@ -76,9 +67,7 @@ func newNodeState(l Limits) *nodeState {
 
 // NewServer returns a server that has no connections yet.
 func NewServer(opts ServerOptions) (*Server, error) {
-	l := &opts.Limits
-	l.Subscriptions, l.ConnectsPerMinute = cmp.Or(l.Subscriptions, 4096), cmp.Or(l.ConnectsPerMinute, 60)
-	l.SubscribesPerSecond, l.RequestsPerSecond = cmp.Or(l.SubscribesPerSecond, 50), cmp.Or(l.RequestsPerSecond, 100)
+	opts.Limits = opts.Limits.withDefaults()
 	if opts.Refused == nil {
 		opts.Refused = func(string, string) {}
 	}
@@ -115,7 +104,8 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 		srv.opts.Refused(node, "connects")
 		return refuse(http.StatusTooManyRequests, fmt.Errorf("node %s connects more than %d times a minute", node, srv.opts.Limits.ConnectsPerMinute))
 	}
-	ws, err := srv.upgrader.Upgrade(w, r, nil)
+	offer := termsOf(r.Header)
+	ws, err := srv.upgrader.Upgrade(w, r, answerHeader(offer, srv.opts.Limits))
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +122,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 		state.resumeBases = old.stop()
 	}
 	s := newSession(srv, state, node, ws)
+	s.link.agree(offer, maxMessageDown)
 	state.session, state.resumeBases = s, nil
 	srv.goroutines.Go(s.run)
 	return s, nil

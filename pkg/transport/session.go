@@ -33,13 +33,18 @@ type Session struct {
 	ctx         context.Context // ends with the session; the parent of every handler call
 	cancel      context.CancelFunc
 
-	mu        sync.Mutex         // guards the rest, and the session's streams
-	streams   map[uint64]*Stream // nil once the session has stopped
-	sendQueue []*Stream          // those with something to send, served round-robin
+	// largeResponse is held from finding room for one in the link's queue to putting it there.
+	largeResponse sync.Mutex
+
+	mu           sync.Mutex         // guards the rest, and the session's streams
+	streams      map[uint64]*Stream // nil once the session has stopped
+	tokenStreams int                // how many of them are not the node's own
+	due          dueStreams
 	// resumeBases has, by tag, objects that the node had on its last connection, so
 	// that what changed while it was away can be sent as deltas.
 	resumeBases map[uint64]*Object
 	calls       map[uint64]context.CancelFunc
+	tokenCalls  int // how many of them are not the node's own
 	slots       slots
 	pings       []ping // unanswered, oldest first
 	lastPing    time.Time
@@ -116,7 +121,7 @@ func (s *Session) Stats() SessionStats {
 func (s *Session) Confirm(ctx context.Context) error {
 	s.mu.Lock()
 	answered := s.expectPong()
-	s.link.sendInOrder(record(recPing, nil))
+	s.link.sendAfterPulled(record(recPing, nil))
 	s.mu.Unlock()
 	select {
 	case <-answered:
@@ -173,7 +178,7 @@ func (s *Session) stop() map[uint64]*Object {
 		}
 		stream.clear()
 	}
-	s.streams, s.sendQueue, s.resumeBases = nil, nil, nil
+	s.streams, s.due, s.resumeBases = nil, dueStreams{}, nil
 	return bases
 }
 
@@ -191,41 +196,11 @@ func (s *Session) remove(stream *Stream) (removed bool) {
 		return false
 	}
 	delete(s.streams, stream.subscribe.stream)
+	if stream.caller != nodeCaller {
+		s.tokenStreams--
+	}
 	stream.clear()
 	return true
-}
-
-// pull builds the next bulk message from the streams whose turn it is.
-func (s *Session) pull() (message []byte, more bool) {
-	batches := make([]batch, 0, 4)
-	s.mu.Lock()
-	for room := batchSize; room > 0 && len(s.sendQueue) > 0; {
-		stream := s.sendQueue[0]
-		stream.scheduled = false
-		s.sendQueue[0] = nil
-		if len(s.sendQueue) == 1 {
-			s.sendQueue = s.sendQueue[:0] // keeps the capacity, so the next change allocates nothing
-		} else {
-			s.sendQueue = s.sendQueue[1:]
-		}
-		switch {
-		case stream.phase == phaseSummaryDue:
-			stream.phase = phaseInventoryDue
-			message = append(message, stream.summary()...)
-		case stream.hasOutput():
-			batches = append(batches, stream.takeBatch(&room))
-			if stream.hasOutput() {
-				stream.scheduled = true
-				s.sendQueue = append(s.sendQueue, stream)
-			}
-		}
-	}
-	more = len(s.sendQueue) > 0
-	s.mu.Unlock()
-	for _, b := range batches {
-		message = b.appendTo(message, s.server.compressor)
-	}
-	return message, more
 }
 
 func (s *Session) handle(t recordType, body *scanner) error {
@@ -246,6 +221,8 @@ func (s *Session) handle(t recordType, body *scanner) error {
 			s.remove(stream)
 		}
 		return body.err("unsubscribe")
+	case recToken:
+		return s.handleToken(body)
 	case recRequest:
 		return s.handleRequest(body)
 	case recCancel:
@@ -275,75 +252,4 @@ func (s *Session) stream(id uint64) *Stream {
 func (s *Session) overLimit(limit, format string, args ...any) error {
 	s.server.opts.Refused(s.node, limit)
 	return apierrors.NewTooManyRequests("node "+s.node+" "+fmt.Sprintf(format, args...), 1)
-}
-
-func (s *Session) handleSubscribe(body *scanner) error {
-	size := len(body.rest)
-	subscribe, err := scanSubscribe(body)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	limits := s.server.opts.Limits
-	switch {
-	case s.streams == nil:
-		return nil
-	case s.streams[subscribe.stream] != nil:
-		return malformed("stream %d is already in use", subscribe.stream)
-	case size > maxSubscribe:
-		err = apierrors.NewBadRequest(fmt.Sprintf("the selectors and token of a subscription may take %d bytes", maxSubscribe))
-	case len(s.streams) >= limits.Subscriptions:
-		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions", limits.Subscriptions)
-	case !s.state.subscribes.Allow():
-		err = s.overLimit("subscribes", "subscribes more than %d times a second", limits.SubscribesPerSecond)
-	}
-	if err != nil {
-		s.link.send(endRecord(subscribe.stream, err))
-		return nil
-	}
-
-	ctx, cancel := context.WithCancel(s.ctx)
-	stream := &Stream{session: s, subscribe: subscribe, cancel: cancel, entries: map[ID]entry{}}
-	s.streams[subscribe.stream] = stream
-	s.server.goroutines.Go(func() {
-		if err := s.server.opts.Handler.Subscribe(ctx, stream); err != nil {
-			stream.End(err)
-		}
-	})
-	return nil
-}
-
-func (s *Session) handleInventory(body *scanner) error {
-	id, inv := body.uint(), scanInventory(body)
-	if err := body.err("inventory"); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stream := s.streams[id]
-	if stream == nil {
-		return nil // it ended while the record was on its way
-	}
-	fitsSummary := len(inv.differs) == (stream.buckets+7)/8 && len(inv.tags) <= stream.subscribe.digest.count
-	if stream.phase != phaseInventoryDue || !fitsSummary {
-		return malformed("an inventory does not answer a summary")
-	}
-	if s.resumeBacklog()+len(inv.tags) > maxMessageUp/16 {
-		return &protocolError{websocket.ClosePolicyViolation, "the node resumes more objects than it reads"}
-	}
-	stream.reconcile(inv)
-	stream.schedule()
-	return nil
-}
-
-// resumeBacklog is an upper bound on the deletions that inventories have queued. A node
-// could otherwise invent objects, never read, and make the queues grow.
-func (s *Session) resumeBacklog() (n int) {
-	for _, stream := range s.sendQueue {
-		if stream.Resumed() {
-			n += stream.syncLeft
-		}
-	}
-	return n
 }

@@ -12,6 +12,8 @@ import (
 type Stream struct {
 	session   *Session
 	subscribe subscribeBody
+	caller    caller       // that of its first token
+	token     *streamToken // nil for the node
 	cancel    context.CancelFunc
 
 	// Guarded by session.mu.
@@ -22,7 +24,7 @@ type Stream struct {
 	buckets      int       // of the Summary
 	source       Source
 	sentPosition Position
-	scheduled    bool // in session.sendQueue
+	scheduled    bool // in session.due
 }
 
 type phase uint8
@@ -68,9 +70,6 @@ func (s *Stream) Session() *Session { return s.session }
 
 // Query returns what the node asked for.
 func (s *Stream) Query() Query { return s.subscribe.query }
-
-// Token returns the caller's bearer token. Without one the caller is the node.
-func (s *Stream) Token() string { return s.subscribe.token }
 
 // Position returns how new the node's copy may be.
 func (s *Stream) Position() Position { return s.subscribe.position }
@@ -225,9 +224,8 @@ func (s *Stream) clear() {
 
 func (s *Stream) schedule() {
 	if s.hasOutput() && !s.scheduled {
-		s.scheduled = true
-		s.session.sendQueue = append(s.session.sendQueue, s)
-		s.session.link.wake()
+		s.session.due.push(s)
+		s.session.link.wake(s.caller)
 	}
 }
 
@@ -336,6 +334,6 @@ func (s *Stream) Delivery(id ID) Delivery {
 // keeps its copy and tries again.
 func (s *Stream) End(err error) {
 	if s.session.remove(s) {
-		s.session.link.send(endRecord(s.subscribe.stream, err))
+		s.session.link.sendFor(laneKey{s.caller, forStreams}, endRecord(s.subscribe.stream, err))
 	}
 }

@@ -52,6 +52,8 @@ type Subscription struct {
 	mirror   mirror
 	position Position
 	stream   uint64 // on the present connection, or 0
+	lane     caller // whose lane has the records of stream, which must stay in order
+	answered bool   // the proxy has sent a batch on stream
 	refused  bool   // the proxy ended it for good, and only Retry starts it again
 	failures int    // transient ones since the last sync
 	retry    *time.Timer
@@ -66,6 +68,19 @@ func (c *Client) Subscribe(opts SubscribeOptions) *Subscription {
 	c.subscriptions[s] = true
 	s.open()
 	return s
+}
+
+// SubscriptionLimits returns how many subscriptions the proxy allows the node, and how
+// many of them may have a token. Without the proxy's word they are its defaults.
+func (c *Client) SubscriptionLimits() (all, withToken int) {
+	var limits Limits
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn != nil {
+		limits = c.conn.limits
+	}
+	all = limits.withDefaults().Subscriptions
+	return all, shared(all)
 }
 
 // Retry uses another token from now on, and starts again after a refusal.
@@ -91,13 +106,19 @@ func (s *Subscription) open() {
 	c := s.client
 	wanted := c.subscriptions[s] && !s.refused
 	if wanted && c.conn != nil && s.stream == 0 {
-		c.conn.link.sendInOrder(c.conn.openStream(s))
+		subscribe := c.conn.openStream(s)
+		c.conn.link.sendInOrder(s.lane, subscribe)
 	}
 }
 
 func (s *Subscription) unsubscribe() {
 	if conn := s.client.conn; conn != nil && s.stream != 0 {
-		conn.link.sendInOrder(record(recUnsubscribe, fields{}.uint(s.stream)))
+		unsubscribe := record(recUnsubscribe, fields{}.uint(s.stream))
+		if s.answered { // at once, so that another caller's next Subscribe finds the room
+			conn.link.send(unsubscribe)
+		} else {
+			conn.link.sendInOrder(s.lane, unsubscribe)
+		}
 		delete(conn.streams, s.stream)
 	}
 	s.stream = 0
@@ -107,6 +128,7 @@ func (s *Subscription) unsubscribe() {
 func (conn *connection) openStream(s *Subscription) []byte {
 	conn.lastStream++
 	s.stream, conn.streams[conn.lastStream] = conn.lastStream, s
+	s.lane, s.answered = callerOf(s.token), false
 	return subscribeBody{s.stream, s.query, s.token, s.mirror.digest(), s.position}.record()
 }
 
@@ -167,6 +189,7 @@ func (conn *connection) handleCommit(t recordType, body *scanner) error {
 	c.mu.Lock()
 	s := conn.streams[batch.stream]
 	if s != nil {
+		s.answered = true
 		s.mirror.apply(update.Items)
 		if update.Synced {
 			s.failures = 0
@@ -193,7 +216,7 @@ func (conn *connection) handleSummary(body *scanner) error {
 	conn.client.mu.Lock()
 	defer conn.client.mu.Unlock()
 	if s := conn.streams[stream]; s != nil {
-		conn.link.sendInOrder(record(recInventory, s.mirror.inventory(sums).append(fields{}.uint(stream))))
+		conn.link.sendInOrder(s.lane, record(recInventory, s.mirror.inventory(sums).append(fields{}.uint(stream))))
 	}
 	return nil
 }

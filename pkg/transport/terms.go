@@ -1,12 +1,47 @@
 package transport
 
-import "net/http"
+import (
+	"net/http"
+	"net/url"
+	"strconv"
+)
 
-// terms are what the two ends agree on in the handshake.
-type terms struct{}
+// termsHeader is in both halves of the websocket handshake. Its value has the form
+// of a URL's query. An earlier release neither sends nor reads it.
+const termsHeader = "Edgeproxy-Link"
 
-// offerHeader returns the agent's part of the handshake's headers.
-func offerHeader() http.Header { return http.Header{} }
+const (
+	termChannels      = "channels"
+	termRequests      = "requests"
+	termSubscriptions = "subscriptions"
+)
 
-// termsOf reads the proxy's part.
-func termsOf(http.Header) terms { return terms{} }
+// terms are what one end has learnt of the other in the handshake.
+type terms struct {
+	// interleaves says that the peer reads bulk frames on more than one channel.
+	interleaves bool
+	// limits are the proxy's. Those that it does not name are zero.
+	limits Limits
+}
+
+// offerHeader returns the agent's half.
+func offerHeader() http.Header { return http.Header{termsHeader: {termChannels}} }
+
+// answerHeader returns the proxy's half, or nil for an agent that made no offer.
+func answerHeader(offer terms, limits Limits) http.Header {
+	if !offer.interleaves {
+		return nil
+	}
+	named := url.Values{termRequests: {strconv.Itoa(limits.RequestsPerSecond)}, termSubscriptions: {strconv.Itoa(limits.Subscriptions)}}
+	return http.Header{termsHeader: {termChannels + "&" + named.Encode()}}
+}
+
+// termsOf reads either half, and skips what it does not understand.
+func termsOf(header http.Header) terms {
+	values, _ := url.ParseQuery(header.Get(termsHeader))
+	number := func(name string) int {
+		n, _ := strconv.Atoi(values.Get(name))
+		return max(n, 0)
+	}
+	return terms{values.Has(termChannels), Limits{RequestsPerSecond: number(termRequests), Subscriptions: number(termSubscriptions)}}
+}

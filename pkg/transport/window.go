@@ -3,7 +3,7 @@ package transport
 import "time"
 
 const (
-	// ackEvery is how much of the bulk lane a receiver lets go unacknowledged.
+	// ackEvery is how many bulk bytes a receiver lets go unacknowledged.
 	ackEvery  = 4 << 10
 	minWindow = 12 << 10
 	maxWindow = 4 << 20

@@ -13,7 +13,8 @@ func TestBlockedLinksDelayNoOthers(t *testing.T) {
 	for i := range 200 {
 		l := newManualPair(t).idleLink()
 		served.Add(1)
-		l.pullable, l.pull = true, func() ([]byte, bool) {
+		l.wake(nodeCaller)
+		l.pull = func(caller) ([]byte, bool) {
 			served.Done()
 			if i%10 == 0 {
 				<-release

@@ -1,0 +1,158 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/gorilla/websocket"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+func (s *Session) handleSubscribe(body *scanner) error {
+	size := len(body.rest)
+	subscribe, err := scanSubscribe(body)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	limits, who := s.server.opts.Limits, callerOf(subscribe.token)
+	switch {
+	case s.streams == nil:
+		return nil
+	case s.streams[subscribe.stream] != nil:
+		return malformed("stream %d is already in use", subscribe.stream)
+	case size > maxSubscribe:
+		err = apierrors.NewBadRequest(fmt.Sprintf("the selectors and token of a subscription may take %d bytes", maxSubscribe))
+	case len(s.streams) >= limits.Subscriptions:
+		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions", limits.Subscriptions)
+	case who != nodeCaller && s.tokenStreams >= shared(limits.Subscriptions):
+		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions for pods", shared(limits.Subscriptions))
+	case !allow(s.state.subscribes, who):
+		err = s.overLimit("subscribes", "subscribes more than %d times a second", limits.SubscribesPerSecond)
+	}
+	if err != nil {
+		s.link.sendFor(laneKey{who, forStreams}, endRecord(subscribe.stream, err))
+		return nil
+	}
+
+	ctx, cancel := context.WithCancel(s.ctx)
+	stream := &Stream{session: s, subscribe: subscribe, caller: who, cancel: cancel, entries: map[ID]entry{}}
+	if who != nodeCaller {
+		stream.token = &streamToken{newest: subscribe.token}
+		s.tokenStreams++
+	}
+	s.streams[subscribe.stream] = stream
+	s.server.goroutines.Go(func() {
+		if err := s.server.opts.Handler.Subscribe(ctx, stream); err != nil {
+			stream.End(err)
+		}
+	})
+	return nil
+}
+
+func (s *Session) handleInventory(body *scanner) error {
+	id, inv := body.uint(), scanInventory(body)
+	if err := body.err("inventory"); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stream := s.streams[id]
+	if stream == nil {
+		return nil // it ended while the record was on its way
+	}
+	fitsSummary := len(inv.differs) == (stream.buckets+7)/8 && len(inv.tags) <= stream.subscribe.digest.count
+	if stream.phase != phaseInventoryDue || !fitsSummary {
+		return malformed("an inventory does not answer a summary")
+	}
+	if s.resumeBacklog()+len(inv.tags) > maxMessageUp/16 {
+		return &protocolError{websocket.ClosePolicyViolation, "the node resumes more objects than it reads"}
+	}
+	stream.reconcile(inv)
+	stream.schedule()
+	return nil
+}
+
+// resumeBacklog is an upper bound on the deletions that inventories have queued. A node
+// could otherwise invent objects, never read, and make the queues grow.
+func (s *Session) resumeBacklog() (n int) {
+	add := func(streams []*Stream) {
+		for _, stream := range streams {
+			if stream.Resumed() {
+				n += stream.syncLeft
+			}
+		}
+	}
+	add(s.due.node)
+	for _, streams := range s.due.others {
+		add(streams)
+	}
+	return n
+}
+
+// dueStreams are the streams with something to send. Each caller's take turns.
+type dueStreams struct {
+	node   []*Stream
+	others map[caller][]*Stream
+}
+
+func (d *dueStreams) of(who caller) []*Stream {
+	if who == nodeCaller {
+		return d.node
+	}
+	return d.others[who]
+}
+
+func (d *dueStreams) push(stream *Stream) {
+	stream.scheduled = true
+	if stream.caller == nodeCaller {
+		d.node = append(d.node, stream)
+		return
+	}
+	if d.others == nil {
+		d.others = map[caller][]*Stream{}
+	}
+	d.others[stream.caller] = append(d.others[stream.caller], stream)
+}
+
+func (d *dueStreams) pop(who caller) *Stream {
+	queue := d.of(who)
+	stream := queue[0]
+	stream.scheduled, queue[0] = false, nil
+	switch {
+	case who == nodeCaller && len(queue) == 1:
+		d.node = queue[:0] // keeps the capacity, so the next change allocates nothing
+	case who == nodeCaller:
+		d.node = queue[1:]
+	case len(queue) == 1:
+		delete(d.others, who)
+	default:
+		d.others[who] = queue[1:]
+	}
+	return stream
+}
+
+// pull builds a caller's next bulk message from the streams whose turn it is.
+func (s *Session) pull(who caller) (message []byte, more bool) {
+	batches := make([]batch, 0, 4)
+	s.mu.Lock()
+	for room := batchSize; room > 0 && len(s.due.of(who)) > 0; {
+		switch stream := s.due.pop(who); {
+		case stream.phase == phaseSummaryDue:
+			stream.phase = phaseInventoryDue
+			message = append(message, stream.summary()...)
+		case stream.hasOutput():
+			batches = append(batches, stream.takeBatch(&room))
+			if stream.hasOutput() {
+				s.due.push(stream)
+			}
+		}
+	}
+	more = len(s.due.of(who)) > 0
+	s.mu.Unlock()
+	for _, b := range batches {
+		message = b.appendTo(message, s.server.compressor)
+	}
+	return message, more
+}

@@ -22,6 +22,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/events"
 	"edgeproxy.io/edgeproxy/internal/agent/identity"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
@@ -46,6 +47,7 @@ type Options struct {
 	Listen              []string
 	Admin               string // empty for none
 	Linger              time.Duration
+	CallerBytes         int // see store.Options
 	Log                 *slog.Logger
 }
 
@@ -59,12 +61,14 @@ type agent struct {
 	events      *events.Queue
 	link        *link
 	linkHistory *linkHistory
+	limits      *limits.Reporter
 	metrics     *prometheus.Registry
 }
 
 // Run serves until ctx ends. It needs no link to start.
 func Run(ctx context.Context, opts Options) (err error) {
 	a := &agent{Options: opts, linkHistory: newLinkHistory(), metrics: httpserver.NewRegistry()}
+	a.limits = limits.NewReporter(a.metrics, a.Log)
 	if err := a.prepare(); err != nil {
 		return err
 	}
@@ -78,7 +82,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 	}
 	a.store = store.New(store.Options{
 		Node: store.Caller{Owner: certs.NodeUserPrefix + a.identity.Node()}, Link: a.link, Disk: a.disk, Linger: a.Linger,
-		Boot: local.BootID(), Log: a.Log,
+		CallerBytes: a.CallerBytes, Limits: a.limits, Boot: local.BootID(), Log: a.Log,
 	}, contents)
 	a.events = events.New(events.Options{Link: a.link, Disk: a.disk, Metrics: a.metrics, Log: a.Log}, contents[events.Bucket])
 
@@ -149,7 +153,8 @@ func (a *agent) clientTLS() (*tls.Config, error) {
 func (a *agent) serve(ctx context.Context, ports *ports) error {
 	a.registerMetrics(a.metrics)
 	handler := api.New(api.Options{
-		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(), Metrics: a.metrics, Log: a.Log,
+		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(),
+		Limits: a.limits, Metrics: a.metrics, Log: a.Log,
 	})
 	journaled := afterJournal(handler, a.disk, a.metrics)
 	serverTLS := a.serverTLS()
@@ -163,12 +168,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { keepHeapSmall(ctx); return nil })
 	group.Go(func() error { a.events.Run(ctx); return nil })
 	for _, port := range ports.api {
-		group.Go(func() error {
-			return httpserver.Run(ctx, &http.Server{
-				Handler: journaled, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
-				ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
-			}, tls.NewListener(port, serverTLS))
-		})
+		group.Go(func() error { return httpserver.Run(ctx, handler.Server(journaled), tls.NewListener(port, serverTLS)) })
 	}
 	if ports.admin != nil {
 		admin := httpserver.New(httpserver.NewMux(a.metrics, a.link.ready))

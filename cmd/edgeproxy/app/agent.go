@@ -2,15 +2,20 @@ package app
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"edgeproxy.io/edgeproxy/internal/agent"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 )
 
 func newAgentCommand(env *environment) *cobra.Command {
 	var opts agent.Options
+	callerLimit := resource.QuantityValue{Quantity: *resource.NewQuantity(limits.DefaultBytes, resource.BinarySI)}
 	cmd := &cobra.Command{
 		Use:   "agent --server wss://HOST:PORT --ca-file FILE --cert-file FILE --key-file FILE --data-dir DIR",
 		Short: "Serve the Kubernetes API on a node, also offline",
@@ -33,8 +38,10 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 				return errors.New("--listen is empty; give it HOST:PORT")
 			case opts.Linger <= 0:
 				return errors.New("--linger must be above zero")
+			case callerLimit.CmpInt64(1<<20) < 0:
+				return fmt.Errorf("--caller-limit is %s; give it at least 1Mi, such as 128Mi", callerLimit.String())
 			}
-			opts.Log = env.log
+			opts.Log, opts.CallerBytes = env.log, int(min(callerLimit.AsApproximateFloat64(), math.MaxInt/2))
 			return agent.Run(cmd.Context(), opts)
 		},
 	}
@@ -49,5 +56,6 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 	flags.StringSliceVar(&opts.Listen, "listen", []string{"127.0.0.1:10550"}, "where to serve the API, as `HOST:PORT`; may be repeated, and the kubeconfig names the first")
 	flags.StringVar(&opts.Admin, "admin", "", "where to serve /metrics, /healthz and /readyz over plain HTTP, as `HOST:PORT`")
 	flags.DurationVar(&opts.Linger, "linger", 10*time.Minute, "how long a subscription outlives its last reader")
+	flags.Var(&callerLimit, "caller-limit", "the `size` of the objects that one service account may have the agent hold")
 	return cmd
 }

@@ -8,11 +8,9 @@ import (
 
 	"github.com/tidwall/gjson"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
-	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
 const (
@@ -24,45 +22,35 @@ const (
 	maxToken      = 16 << 10
 )
 
+func (h *Handler) fromNode(r *http.Request) bool {
+	return r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName == h.Store.Node.Owner
+}
+
 // authenticate knows the node by a certificate from the agent's CA, and anyone
 // else by a token that the API server has accepted.
 func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Caller, error) {
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName == h.Store.Node.Owner {
+	if h.fromNode(r) {
 		return h.Store.Node, nil
 	}
-	unauthorized := apierrors.NewUnauthorized("Unauthorized")
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxToken {
-		return store.Caller{}, unauthorized
+		return store.Caller{}, errUnauthorized()
 	}
 
 	owner, reviewed, known := h.Store.Tokens.Identity(token)
-	switch {
-	case known && time.Since(reviewed) < reviewEvery:
-		return store.Caller{Owner: owner, Token: token}, nil
-	case known:
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, reviewTimeout)
-		defer cancel()
-	case !h.unknownTokens.Allow():
-		return store.Caller{}, apierrors.NewTooManyRequests("too many unknown tokens were presented to this agent", 1)
+	if !known {
+		owner, err := h.reviewer.review(ctx, token, addressHolder(r.RemoteAddr))
+		return store.Caller{Owner: owner, Token: token}, err
 	}
-
-	response, err := h.Store.Tokens.Do(ctx, h.Link, transport.Request{
-		Method: http.MethodPost, URI: "/apis/authentication.k8s.io/v1/selfsubjectreviews", Token: token,
-		Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}},
-		Body:   []byte(`{"apiVersion":"authentication.k8s.io/v1","kind":"SelfSubjectReview"}`),
-	})
-	user := gjson.GetBytes(response.Body, "status.userInfo")
-	switch {
-	case err == nil && response.Code == http.StatusCreated && user.Get("username").Exists():
-		owner = ownerOfReviewed(user)
-		h.Store.Tokens.SetIdentity(token, owner)
-	case err == nil && (response.Code == http.StatusUnauthorized || response.Code == http.StatusForbidden):
-		h.Store.Tokens.ForgetIdentity(token)
-		return store.Caller{}, unauthorized
-	case !known:
-		return store.Caller{}, apierrors.NewServiceUnavailable("this token has not been seen on this node, and the cluster cannot be asked about it now")
+	if time.Since(reviewed) >= reviewEvery {
+		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+		defer cancel()
+		switch current, err := h.reviewer.review(ctx, token, ""); {
+		case err == nil:
+			owner = current
+		case apierrors.IsUnauthorized(err):
+			return store.Caller{}, err
+		}
 	}
 	return store.Caller{Owner: owner, Token: token}, nil
 }

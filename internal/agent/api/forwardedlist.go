@@ -51,8 +51,17 @@ func (q *request) serveWithoutCollection(ctx context.Context, opts *internalvers
 	defer read.End()
 
 	response, failure := transport.Response{}, cause
-	// A subscription takes the right to watch, and a resource that can be watched.
-	if !opts.Watch && (apierrors.IsForbidden(cause) || apierrors.IsMethodNotSupported(cause)) {
+	// A subscription takes the right to watch, a resource that can be watched, and room.
+	if !opts.Watch && (apierrors.IsForbidden(cause) || apierrors.IsMethodNotSupported(cause) || apierrors.IsTooManyRequests(cause)) {
+		if opts.Continue != "" {
+			return apierrors.NewResourceExpired("the collection that this continue token belongs to has ended; start the list again")
+		}
+		leave, err := q.seats.toForward(ctx)
+		if err != nil {
+			return err
+		}
+		defer leave()
+		q.dropLocalVersion(opts)
 		response, failure = q.do(ctx, q.outgoing(nil))
 	} else if !transport.Transient(cause) {
 		if apierrors.IsNotFound(cause) { // as for a custom resource that is not installed
@@ -77,4 +86,13 @@ func (q *request) serveWithoutCollection(ctx context.Context, opts *internalvers
 		read.Answered() // the store fetches the whole list if a pod needs it
 	}
 	return q.answerFromLink(ctx, response, failure)
+}
+
+// dropLocalVersion asks for the latest list in place of one that is not older than a
+// version. The cluster does not know local versions.
+func (q *request) dropLocalVersion(opts *internalversion.ListOptions) {
+	if opts.ResourceVersion != "0" && !wantsExactList(opts) {
+		q.info.Query.Del("resourceVersion")
+		q.info.Query.Del("resourceVersionMatch")
+	}
 }

@@ -3,9 +3,12 @@
 package api
 
 import (
+	"container/list"
 	"context"
 	"log/slog"
+	"net"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,6 +16,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/events"
 	"edgeproxy.io/edgeproxy/internal/agent/kubelet"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
@@ -39,6 +43,7 @@ type Options struct {
 	Status func() agentstatus.Report
 	// CA is the agent's own, in PEM. Pods are made to trust it.
 	CA      []byte
+	Limits  *limits.Reporter
 	Metrics prometheus.Registerer
 	Log     *slog.Logger
 }
@@ -47,8 +52,9 @@ type Options struct {
 // against the agent's CA.
 type Handler struct {
 	Options
-	// unknownTokens bounds the link's bytes that unknown tokens can use up.
-	unknownTokens   *rate.Limiter
+	reviewer        *reviewer
+	admission       *admission
+	connections     *connections
 	answers         *prometheus.CounterVec
 	kubelet         *kubelet.Listener
 	kubeletWarnings *rate.Limiter
@@ -56,7 +62,10 @@ type Handler struct {
 
 // New returns a Handler.
 func New(opts Options) *Handler {
-	h := &Handler{Options: opts, unknownTokens: rate.NewLimiter(2, 100), kubelet: kubelet.NewListener(opts.Store)}
+	h := &Handler{Options: opts, kubelet: kubelet.NewListener(opts.Store)}
+	h.reviewer = newReviewer(opts.Link, opts.Store.Tokens, opts.Limits)
+	h.admission = &admission{limits: opts.Limits, callers: map[string]*seats{}}
+	h.connections = &connections{limits: opts.Limits, byHolder: map[string]*list.List{}, counted: map[net.Conn]countedAs{}}
 	h.kubeletWarnings = rate.NewLimiter(rate.Every(kubeletWarningEvery), 1)
 	h.answers = promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_requests_total", Help: "Requests of local clients, by where the answer came from.",
@@ -70,6 +79,7 @@ type request struct {
 	w      http.ResponseWriter
 	r      *http.Request
 	caller store.Caller
+	seats  *seats // nil for the node
 	info   *apirequest.Info
 	format format
 	// Link stands in for the Handler's, so that one request can have its own.
@@ -81,6 +91,12 @@ type request struct {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache, private")
 	q := &request{Handler: h, w: w, r: r, Link: h.Link}
+	if h.fromNode(r) {
+		h.connections.usedByNode(r)
+	} else if q.countFor(addressHolder(r.RemoteAddr)) != nil {
+		panic(http.ErrAbortHandler) // which, unlike an answer, does not wait for the client to read
+	}
+	defer func() { h.admission.close(q.seats) }()
 	if err := q.serve(r.Context()); err != nil {
 		h.answers.WithLabelValues("error").Inc()
 		h.Log.Debug("a request failed", "method", r.Method, "path", r.URL.Path, "error", err)
@@ -96,6 +112,12 @@ func (q *request) serve(ctx context.Context) (err error) {
 	if q.caller, err = q.authenticate(ctx, q.r); err != nil {
 		return err
 	}
+	if q.caller != q.Store.Node {
+		q.connections.usedBy(q.r, q.caller.Owner)
+		if err := q.countFor(q.caller.Owner); err != nil {
+			return err
+		}
+	}
 	if q.info, err = apirequest.Parse(q.r.Method, q.r.URL.RequestURI()); err != nil {
 		return err
 	}
@@ -107,7 +129,7 @@ func (q *request) serve(ctx context.Context) (err error) {
 	}
 	if !q.info.Objects() {
 		q.warnIfStale()
-		return q.serveOpaque(ctx)
+		return q.seated(ctx, q.serveOpaque)
 	}
 	if q.format, err = negotiate(q.r.Header.Get("Accept"), q.info); err != nil {
 		return err
@@ -119,10 +141,30 @@ func (q *request) serve(ctx context.Context) (err error) {
 	case "list", "watch":
 		return q.serveCollection(ctx)
 	case "get":
-		return q.serveGet(ctx)
+		return q.seated(ctx, q.serveGet)
 	default:
-		return q.serveWrite(ctx)
+		return q.seated(ctx, q.serveWrite)
 	}
+}
+
+// countFor counts the request for a holder from now on: first its address, then its caller.
+func (q *request) countFor(holder string) error {
+	next, err := q.admission.open(holder)
+	if err == nil {
+		q.admission.close(q.seats)
+		q.seats = next
+	}
+	return err
+}
+
+// seated runs a part of the request that uses the link, once the caller has a seat for it.
+func (q *request) seated(ctx context.Context, serve func(context.Context) error) error {
+	leave, err := q.seats.toForward(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return serve(ctx)
 }
 
 // relay writes a response as it is.
@@ -130,6 +172,7 @@ func (q *request) relay(response transport.Response) {
 	for name, values := range response.Header {
 		q.w.Header()[name] = values
 	}
+	_ = http.NewResponseController(q.w).SetWriteDeadline(time.Now().Add(writeTimeout)) // every server connection supports it
 	q.w.WriteHeader(response.Code)
 	_, _ = q.w.Write(response.Body) // a client that has left needs no answer
 }

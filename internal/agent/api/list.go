@@ -40,6 +40,11 @@ func (q *request) serveCollection(ctx context.Context) error {
 		return err
 	}
 
+	if _, own := parsePage(opts.Continue); opts.Continue != "" && !own && !opts.Watch {
+		// The first page was forwarded, or the token is one for the cluster to refuse.
+		return q.seated(ctx, func(ctx context.Context) error { return q.forwardAndAnswer(ctx, nil) })
+	}
+
 	query := q.query(&opts)
 	c, err := q.Store.Acquire(ctx, q.caller, query)
 	if err != nil {
@@ -86,6 +91,12 @@ func (q *request) query(opts *internalversion.ListOptions) transport.Query {
 	return query
 }
 
+// wantsExactList reports whether the version, if any, is the only one that will do.
+// Without a match, a version and a limit have always meant that.
+func wantsExactList(opts *internalversion.ListOptions) bool {
+	return opts.ResourceVersionMatch == metav1.ResourceVersionMatchExact || opts.ResourceVersionMatch == "" && opts.Limit > 0
+}
+
 // page is what a continue token holds.
 type page struct {
 	Version uint64 `json:"rv"`
@@ -97,12 +108,13 @@ func (p page) token() string {
 	return base64.RawURLEncoding.EncodeToString(data)
 }
 
-func parsePage(token string) (p page, err error) {
+// parsePage reports whether a continue token is this agent's own.
+func parsePage(token string) (p page, own bool) {
 	data, err := base64.RawURLEncoding.DecodeString(token)
-	if err != nil || json.Unmarshal(data, &p) != nil || p.Version == 0 || p.After == "" {
-		return p, apierrors.NewBadRequest("invalid continue token: it was not given out by this agent")
+	if err != nil || json.Unmarshal(data, &p) != nil {
+		return page{}, false
 	}
-	return p, nil
+	return p, p.Version != 0 && p.After != ""
 }
 
 func (q *request) list(ctx context.Context, c *store.Collection, kind schema.GroupVersionKind, opts *internalversion.ListOptions, version uint64) (err error) {
@@ -111,17 +123,21 @@ func (q *request) list(ctx context.Context, c *store.Collection, kind schema.Gro
 	case opts.Continue != "" && version != 0:
 		return apierrors.NewBadRequest("specifying resource version is not allowed when using continue")
 	case opts.Continue != "":
-		from, err = parsePage(opts.Continue)
+		from, _ = parsePage(opts.Continue) // any other has been forwarded
 	default:
 		err = c.Await(ctx, version)
-		// Without a match, a version and a limit have always meant an exact list.
-		if opts.ResourceVersionMatch == metav1.ResourceVersionMatchExact || opts.ResourceVersionMatch == "" && opts.Limit > 0 {
+		if wantsExactList(opts) {
 			from.Version = version
 		}
 	}
 	if err != nil {
 		return err
 	}
+	leave, err := q.seats.toList(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	items, at, err := c.List(from.Version)
 	if err != nil {
 		return err

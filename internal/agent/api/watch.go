@@ -34,6 +34,11 @@ func (q *request) watch(ctx context.Context, c *store.Collection, kind schema.Gr
 			return err
 		}
 	}
+	leave, err := q.seats.toList(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	initial := opts.SendInitialEvents != nil && *opts.SendInitialEvents
 	var items []*store.Item
 	if initial {
@@ -56,6 +61,7 @@ func (q *request) watch(ctx context.Context, c *store.Collection, kind schema.Gr
 	if initial && opts.AllowWatchBookmarks {
 		out.bookmark(version, true)
 	}
+	leave()
 	out.follow(ctx, c, opts, version)
 	return nil
 }

@@ -161,6 +161,12 @@ func (c *Cache) Delete(key Key) {
 		return
 	}
 	c.bytes -= e.bytes
+	if e.answered {
+		c.answeredOf[key.Owner]--
+		if c.answeredOf[key.Owner] == 0 {
+			delete(c.answeredOf, key.Owner)
+		}
+	}
 	delete(c.entries[resource], key)
 	if len(c.entries[resource]) == 0 {
 		delete(c.entries, resource)
@@ -202,7 +208,8 @@ func (c *Cache) load(bucket, name string, value []byte) error {
 		e = c.add(key)
 	}
 	e.response, e.readers = h.response(h.Code, body), retention.StoredReaders(h.Pods)
-	e.answered, e.bucket, e.created = true, bucket, cmp.Or(h.Order, 1)
+	c.setAnswered(key, e)
+	e.bucket, e.created = bucket, cmp.Or(h.Order, 1)
 	c.now = max(c.now, h.Order)
 	c.resize(e, name)
 	return nil

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/retention"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -84,17 +85,18 @@ func (e *entry) hasResponse() bool { return e.response.Code != 0 }
 
 // Cache has the last answer to each request.
 type Cache struct {
-	disk    disk.Writer
-	node    string
-	entries map[schema.GroupResource]map[Key]*entry
-	now     Moment
-	bytes   int
-	evicted int
+	disk       disk.Writer
+	node       string
+	entries    map[schema.GroupResource]map[Key]*entry
+	answeredOf map[string]int // counts each owner's answered entries
+	now        Moment
+	bytes      int
+	evicted    int
 }
 
 // New returns an empty cache. node is the node's own owner.
 func New(w disk.Writer, node string) *Cache {
-	return &Cache{disk: w, node: node, entries: map[schema.GroupResource]map[Key]*entry{}}
+	return &Cache{disk: w, node: node, entries: map[schema.GroupResource]map[Key]*entry{}, answeredOf: map[string]int{}}
 }
 
 // Now returns a moment that is later than all before it.
@@ -180,12 +182,23 @@ func (c *Cache) Answered(t Ticket, reader Reader) {
 	if !c.valid(t) {
 		return
 	}
-	e := t.entry
+	e, owner := t.entry, t.Key.Owner
+	if !e.answered && owner != c.node && c.answeredOf[owner] >= limits.MaxResponses {
+		c.evicted++ // what a pod read first is what it needs to start
+		return
+	}
 	joined := reader.Token != "" && e.readers.Add(reader.PodUID)
 	e.token, e.idle = reader.Token, 0
 	if joined || !e.answered {
-		e.answered = true
+		c.setAnswered(t.Key, e)
 		c.save(t.Key, e)
+	}
+}
+
+func (c *Cache) setAnswered(key Key, e *entry) {
+	if !e.answered {
+		e.answered = true
+		c.answeredOf[key.Owner]++
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 const (
 	// minPause lies between rechecks that are ahead of time. It doubles with each failure.
 	minPause = 30 * time.Second
-	// maxRechecks bounds what one Sweep asks of the link.
+	// maxRechecks bounds what one Sweep asks of the link for one owner.
 	maxRechecks = 32
 )
 
@@ -41,6 +41,8 @@ type Surroundings interface {
 	IssuedToken(owner string, pods []string) string
 	// HasToken reports whether any known token is an owner's.
 	HasToken(owner string) bool
+	// Rechecking reports whether an owner's requests from an earlier Sweep are still under way.
+	Rechecking(owner string) bool
 }
 
 // Needed reports whether an entry must stay although nobody reads it.
@@ -68,7 +70,7 @@ func (c *Cache) settle(key Key, e *entry, needs *retention.Needs) {
 // Sweep lets elapsed pass, and removes what has been idle for linger and is not
 // needed. It returns the requests that are due again, with a token for each.
 func (c *Cache) Sweep(elapsed, linger time.Duration, needs *retention.Needs, around Surroundings) map[Key]string {
-	due := map[Key]string{}
+	due, dueOf := map[Key]string{}, map[string]int{}
 	for key, e := range c.all() {
 		if !e.answered {
 			continue
@@ -92,7 +94,7 @@ func (c *Cache) Sweep(elapsed, linger time.Duration, needs *retention.Needs, aro
 		}
 		early := missing && needed || e.hasResponse() && e.doubted != 0
 		isDue := early && e.pause == 0 || e.hasResponse() && e.isOld(key, linger)
-		if !isDue || len(due) >= maxRechecks {
+		if !isDue || dueOf[key.Owner] >= maxRechecks || around.Rechecking(key.Owner) {
 			continue
 		}
 		// kubelet keeps an issued token fresh. The reader's own expires, and a restart loses it.
@@ -102,6 +104,7 @@ func (c *Cache) Sweep(elapsed, linger time.Duration, needs *retention.Needs, aro
 		}
 		if token != "" || key.Owner == c.node {
 			due[key] = token
+			dueOf[key.Owner]++
 			e.asking(c.Now(), early)
 		}
 	}

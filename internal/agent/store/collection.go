@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
@@ -28,15 +29,18 @@ type Collection struct {
 	key      collectionKey
 	bucket   string
 	versions *versions.Resource
+	holdings *holdings
+	created  responses.Moment
 
-	subscription    *transport.Subscription
-	subscribed      time.Time
-	newestToken     string // of any reader
-	subscribedToken string // which the running subscription may still be using
-	failure         error  // why the subscription is not running, if that is known
+	subscription *transport.Subscription
+	subscribed   time.Time
+	subscriptionTokens
+	failure error // why the subscription is not running, if that is known
+	barred  bool  // it only keeps the place of one that was too large
 
 	// upstream is exactly what the proxy sent. It alone is resumed from, and stored.
-	upstream map[types.NamespacedName]transport.Item
+	upstream      map[types.NamespacedName]transport.Item
+	upstreamBytes int
 	// sliceNames has the sorted names of each Service's EndpointSlices in upstream.
 	sliceNames map[types.NamespacedName][]string
 	// items are what clients see: upstream, with the local layer laid over it.
@@ -63,9 +67,10 @@ type Collection struct {
 func (s *Store) newCollection(key collectionKey) *Collection {
 	c := &Collection{
 		store: s, key: key, bucket: bucketOf(key), versions: s.versions.Of(key.Query.Resource.GroupResource()),
+		holdings: s.holdingsOf(key.Owner), created: s.responses.Now(),
 		upstream: map[types.NamespacedName]transport.Item{}, sliceNames: map[types.NamespacedName][]string{}, items: itemMap{},
 	}
-	s.collections[key] = c
+	s.collections[key], c.holdings.collections[c] = c, true
 	return c
 }
 
@@ -98,18 +103,20 @@ func (c *Collection) changed() <-chan struct{} {
 }
 
 func (c *Collection) subscribe(token string) {
-	c.newestToken = token
+	c.lastToken = token
 	switch {
 	case c.subscription == nil:
 		items := slices.Collect(maps.Values(c.upstream))
-		c.subscribedToken, c.subscribed = token, time.Now()
+		c.subscriptionTokens, c.subscribed = subscriptionTokens{lastToken: token, subscribedToken: token}, time.Now()
 		c.retained.dormant, c.renewal = false, renewal{}
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
 			Query: c.key.Query, Token: token, Sink: sink{c}, Items: items, Position: c.position,
 		})
 	case c.refused():
-		c.subscribedToken, c.failure, c.renewal = token, nil, renewal{}
+		c.subscribedToken, c.ambiguous, c.failure, c.renewal = token, false, nil, renewal{}
 		c.subscription.Retry(token)
+	default:
+		c.takeIfNewer(token)
 	}
 }
 
@@ -156,6 +163,9 @@ func (c *Collection) end(cause error) {
 		c.subscription.Close()
 	}
 	delete(c.store.collections, c.key)
+	delete(c.holdings.collections, c)
+	c.addBytes(-c.upstreamBytes)
+	c.holdings.historyBytes -= c.history.bytes
 	c.upstreamGone()
 	c.failure, c.complete, c.history = cause, false, history{}
 	c.upstream, c.sliceNames, c.items = nil, nil, nil

@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 )
 
 // Events are kept for historyAge or up to historyBytes. A burst may exceed that
@@ -64,19 +66,23 @@ func (c *Collection) record(e Event) {
 	if c.complete {
 		timed := timedEvent{e, time.Now()}
 		c.events, c.bytes = append(c.events, timed), c.bytes+timed.size()
+		c.holdings.historyBytes += timed.size()
 		c.trim()
 	}
 }
 
-func (h *history) trim() {
+func (c *Collection) trim() {
+	h, owner := &c.history, c.holdings
 	for len(h.events) > 0 {
 		oldest := h.events[0]
 		age := time.Since(oldest.at)
 		fits := h.bytes <= historyBytes || age < burstAge && h.bytes <= burstBytes
-		if age < historyAge && fits {
+		crowds := !owner.isNode && owner.historyBytes > limits.HistoryBytes && h.bytes > limits.HistoryBytes/len(owner.collections)
+		if age < historyAge && fits && !crowds {
 			return
 		}
 		h.trimmed, h.bytes = oldest.Item.Version, h.bytes-oldest.size()
+		owner.historyBytes -= oldest.size()
 		h.events[0], h.events = timedEvent{}, h.events[1:]
 	}
 	h.events = nil
@@ -121,7 +127,7 @@ func (c *Collection) Await(ctx context.Context, version uint64) error {
 func (c *Collection) List(at uint64) ([]*Item, uint64, error) {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
-	if c.refused() {
+	if c.ended() || c.refused() {
 		return nil, 0, c.failure
 	}
 	items := c.items
@@ -177,7 +183,7 @@ func (c *Collection) Events(after uint64) (events []Event, reached uint64, more 
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	switch {
-	case c.refused():
+	case c.ended() || c.refused():
 		return nil, 0, nil, c.failure
 	case after < c.trimmed:
 		return nil, 0, nil, expired(after, c.trimmed)

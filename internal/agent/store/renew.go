@@ -12,6 +12,26 @@ import (
 // renewRetry lies between attempts to get a substitute from a cluster that gives no verdict.
 const renewRetry = 2 * time.Second
 
+// subscriptionTokens are the tokens that the readers of a collection have brought.
+type subscriptionTokens struct {
+	lastToken       string // the last reader's
+	subscribedToken string // the newest that the subscription was given
+	earlierToken    string // the one before that, whose pod may outlive the newer one's
+	// ambiguous says that a refusal may be of earlierToken: an earlier release of the
+	// proxy keeps a stream's first token, and any does until it has reviewed the next.
+	ambiguous bool
+}
+
+// takeIfNewer has the proxy review a reader's token from now on. Pods that share an
+// account do not take turns at that, which would cost a review for each list.
+func (c *Collection) takeIfNewer(token string) {
+	if token == c.subscribedToken || c.renewal.refusal != nil || !c.store.Tokens.Newer(token, c.subscribedToken) {
+		return
+	}
+	c.earlierToken, c.subscribedToken, c.ambiguous, c.renewal = c.subscribedToken, token, true, renewal{}
+	c.subscription.Renew(token)
+}
+
 // renewal is the state of a subscription whose token may have expired in an outage.
 type renewal struct {
 	// refusal is the 401, which readers do not see while a substitute is sought.
@@ -23,8 +43,12 @@ type renewal struct {
 // unauthorized deals with the 401 in c.failure. Tokens expire routinely, so the
 // objects stay for a reader with a newer one.
 func (c *Collection) unauthorized() {
+	if c.ambiguous {
+		c.subscribe(c.subscribedToken)
+		return
+	}
 	renewable := c.store.Tokens.Renewable(c.subscribedToken)
-	if !renewable || c.newestToken != c.subscribedToken {
+	if !renewable || c.lastToken != c.subscribedToken {
 		c.giveUpToken(!renewable)
 		return
 	}
@@ -35,13 +59,16 @@ func (c *Collection) unauthorized() {
 	}
 }
 
-// giveUpToken goes on with a newer token, if a reader has brought one.
+// giveUpToken goes on with another token, if a reader has brought one.
 func (c *Collection) giveUpToken(forget bool) {
 	if forget {
 		c.store.Tokens.ForgetIdentity(c.subscribedToken)
 	}
-	if c.newestToken != c.subscribedToken {
-		c.subscribe(c.newestToken)
+	if c.lastToken == c.subscribedToken && c.earlierToken != "" {
+		c.lastToken, c.earlierToken = c.earlierToken, ""
+	}
+	if c.lastToken != c.subscribedToken {
+		c.subscribe(c.lastToken)
 	}
 }
 

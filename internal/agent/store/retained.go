@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
@@ -28,9 +29,6 @@ type retained struct {
 	dormant bool
 	// asleep is for how long the collection has been without a subscription.
 	asleep time.Duration
-	// bytes is its part of the budget, as of the version measured.
-	bytes    int
-	measured uint64
 }
 
 // addReader records that a caller was given the collection.
@@ -85,19 +83,19 @@ func (c *Collection) staysSubscribed() bool {
 // the budget, and maintains the rest. It returns how many did not fit.
 func (s *Store) sweepLingered() (evicted int) {
 	var claims []retention.Claim[*Collection]
-	total := 0
+	total, room := 0, sync.OnceValue(s.usage)
 	for _, c := range s.collections {
 		r := &c.retained
 		if !c.lingered() {
 			continue
 		}
-		if !r.verdict.Needed() && !r.pinned {
+		if !r.verdict.Needed() && !r.pinned || c.barred {
 			c.drop(context.Canceled)
 			continue
 		}
-		c.maintain()
+		c.maintain(room)
 		if c.key.Owner != s.Node.Owner {
-			claim := retention.Claim[*Collection]{Thing: c, Share: r.readers.Share(c.key.Owner), Bytes: c.measure(), Order: uint64(r.firstRead)}
+			claim := retention.Claim[*Collection]{Thing: c, Share: r.readers.Share(c.key.Owner), Bytes: max(c.upstreamBytes, minRetainedBytes), Order: uint64(r.firstRead)}
 			claims, total = append(claims, claim), total+claim.Bytes
 		}
 	}
@@ -111,27 +109,17 @@ func (s *Store) sweepLingered() (evicted int) {
 	return evicted
 }
 
-func (c *Collection) measure() int {
-	r := &c.retained
-	if r.bytes == 0 || r.measured != c.version {
-		size := 0
-		for _, item := range c.upstream {
-			size += len(item.JSON)
-		}
-		r.bytes, r.measured = max(size, minRetainedBytes), c.version
-	}
-	return r.bytes
-}
-
 // maintain looks after a collection that stays without a reader. Secrets and
 // ConfigMaps stay subscribed, so that withdrawn access removes them promptly. Any
 // other would stream changes that nobody reads, so it only syncs now and then.
-func (c *Collection) maintain() {
+// Neither takes the room of another subscription.
+func (c *Collection) maintain(room func() *usage) {
 	confidential := retention.Confidential(c.key.Query.Resource)
 	switch {
 	case c.subscription == nil:
-		if confidential || c.retained.asleep >= responses.RecheckOthers {
-			c.subscribeForPods()
+		due := confidential || c.retained.asleep >= responses.RecheckOthers
+		if due && room().hasRoom(c.holdings) && c.subscribeForPods() {
+			room().add(c.holdings, 1)
 		}
 	case c.refused() && c.subscribeForPods():
 	case !confidential && (c.syncedSinceStart || c.refused()):
@@ -144,7 +132,7 @@ func (c *Collection) maintain() {
 func (c *Collection) subscribeForPods() bool {
 	token := c.store.Tokens.ForPods(c.key.Owner, c.retained.readers.Pods)
 	if token == "" && !c.refused() {
-		token = c.newestToken
+		token = c.lastToken
 	}
 	missing := token == "" && c.key.Owner != c.store.Node.Owner
 	if missing || c.refused() && token == c.subscribedToken {

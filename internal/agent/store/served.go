@@ -43,6 +43,7 @@ func (c *Collection) setUpstream(next transport.Item) (units []types.NamespacedN
 		unit := unitOf(resource, old)
 		units = append(units, unit)
 		delete(c.upstream, next.Key)
+		c.addBytes(-sizeOf(old))
 		if resource == slicesResource {
 			c.sliceNames[unit] = slices.DeleteFunc(c.sliceNames[unit], func(name string) bool { return name == next.Key.Name })
 			if len(c.sliceNames[unit]) == 0 {
@@ -55,6 +56,7 @@ func (c *Collection) setUpstream(next transport.Item) (units []types.NamespacedN
 	}
 	unit := unitOf(resource, next)
 	c.upstream[next.Key] = next
+	c.addBytes(sizeOf(next))
 	if resource == slicesResource {
 		c.sliceNames[unit] = append(c.sliceNames[unit], next.Key.Name)
 		slices.Sort(c.sliceNames[unit])

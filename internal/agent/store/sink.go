@@ -21,6 +21,9 @@ func (c sink) Failed(err error) {
 	c.store.Log.Debug("a subscription failed", "resource", c.key.Query.Resource.Resource, "error", err)
 	c.failure = err
 	switch {
+	case apierrors.IsTooManyRequests(err) && c.readers > 0:
+		// The proxy's limit may be lower than it has said, or than it was.
+		c.store.usage().freeUnread(c.holdings)
 	case transport.Transient(err):
 	case apierrors.IsUnauthorized(err):
 		c.unauthorized()
@@ -41,6 +44,7 @@ func (c sink) Update(u transport.Update) {
 	}
 	defer c.notify()
 	c.supersedeResponses(u)
+	before := c.upstreamBytes
 	ops := c.apply(u.Items)
 	c.position, c.failure = u.Position, nil
 	if u.Synced {
@@ -51,6 +55,9 @@ func (c sink) Update(u transport.Update) {
 		c.store.Disk.Write(append(ops, c.headerOp())...)
 	}
 	c.syncedSinceStart = c.syncedSinceStart || u.Synced
+	if c.upstreamBytes > before {
+		c.enforceBytes()
+	}
 }
 
 // apply takes the proxy's changes, serves them, and returns what to write to disk.

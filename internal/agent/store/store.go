@@ -7,6 +7,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -18,8 +19,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
@@ -35,6 +38,7 @@ const resumeWait = 5 * time.Second
 // Link is the way to the proxy; see transport.Client.
 type Link interface {
 	Subscribe(transport.SubscribeOptions) *transport.Subscription
+	SubscriptionLimits() (all, withToken int)
 	Do(context.Context, transport.Request) (transport.Response, error)
 }
 
@@ -55,6 +59,9 @@ type Options struct {
 	// Linger is how long something outlives its last reader. Time without a link
 	// does not count: nothing could be fetched again then.
 	Linger time.Duration
+	// CallerBytes bounds the objects of each owner but the node. Zero selects limits.DefaultBytes.
+	CallerBytes int
+	Limits      *limits.Reporter
 	// Boot identifies this run of the machine; see local.BootID.
 	Boot string
 	Log  *slog.Logger
@@ -72,6 +79,8 @@ type Store struct {
 	mu          sync.Mutex
 	link        linkState
 	collections map[collectionKey]*Collection
+	holdings    map[string]*holdings // by owner
+	rechecking  sets.Set[string]     // the owners whose rechecks are under way
 	versions    *versions.Registry
 	responses   *responses.Cache
 	local       *local.Layer
@@ -88,9 +97,11 @@ const (
 // New returns a store with the disk's contents, and resumes the node's own
 // subscriptions. Those of pods wait for a reader, who brings the token.
 func New(opts Options, contents disk.Contents) *Store {
+	opts.CallerBytes = cmp.Or(opts.CallerBytes, limits.DefaultBytes)
 	s := &Store{
 		Options: opts, Tokens: tokens.New(opts.Disk), local: local.New(strings.TrimPrefix(opts.Node.Owner, certs.NodeUserPrefix), opts.Disk),
 		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk, opts.Node.Owner),
+		holdings: map[string]*holdings{}, rechecking: sets.New[string](),
 		refusedTokens: make(chan struct{}, 1), budgetWarnings: rate.Sometimes{Interval: time.Hour},
 	}
 	s.mu.Lock()
@@ -126,13 +137,9 @@ func (s *Store) LinkChanged(err error) {
 func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Query) (*Collection, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key := collectionKey{caller.Owner, query}
-	c := s.collections[key]
-	if c == nil {
-		if s.link == offline {
-			return nil, errNeverSynced(query)
-		}
-		c = s.newCollection(key)
+	c, err := s.collectionFor(collectionKey{caller.Owner, query})
+	if err != nil {
+		return nil, err
 	}
 	c.readers++
 	c.subscribe(caller.Token)
@@ -149,7 +156,7 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 			err = context.Cause(ctx)
 		}
 		if err != nil {
-			c.readers--
+			c.giveUp()
 			return nil, err
 		}
 		wake := c.changed()
@@ -160,6 +167,36 @@ func (s *Store) Acquire(ctx context.Context, caller Caller, query transport.Quer
 		case <-ctx.Done():
 		}
 		s.mu.Lock()
+	}
+}
+
+// collectionFor returns a collection that has a subscription, or room for one.
+func (s *Store) collectionFor(key collectionKey) (*Collection, error) {
+	c := s.collections[key]
+	switch {
+	case c == nil && s.link == offline:
+		return nil, errNeverSynced(key.Query)
+	case c != nil && c.barred:
+		return nil, c.failure
+	// Without a link, nothing that is stored may be refused or displaced.
+	case c != nil && (c.streaming() || s.link != online):
+		return c, nil
+	}
+	if err := s.admit(s.holdingsOf(key.Owner), c); err != nil {
+		return nil, err
+	}
+	if c == nil {
+		c = s.newCollection(key)
+	}
+	return c, nil
+}
+
+// giveUp ends the wait of a reader who gets an error. A subscription that was refused for
+// a limit and has brought nothing is not worth its retries.
+func (c *Collection) giveUp() {
+	c.readers--
+	if c.readers == 0 && !c.ended() && c.version == 0 && apierrors.IsTooManyRequests(c.failure) {
+		c.end(c.failure)
 	}
 }
 

@@ -22,14 +22,38 @@ const sweepEvery = 2 * time.Second
 // Run removes what the node no longer uses or may no longer have, and keeps the
 // rest fresh, until ctx ends.
 func (s *Store) Run(ctx context.Context) {
-	var renewals sync.WaitGroup
-	defer renewals.Wait()
-	renewals.Go(func() { s.runRenewals(ctx) })
+	var background sync.WaitGroup
+	defer background.Wait()
+	background.Go(func() { s.runRenewals(ctx) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		for key, token := range s.sweep(sweepEvery) {
-			s.recheck(ctx, key, token)
+		for owner, due := range s.beginRechecks(s.sweep(sweepEvery)) {
+			background.Go(func() { s.recheckAll(ctx, owner, due) })
 		}
 	}, sweepEvery)
+}
+
+// beginRechecks sorts the gets that are due by owner. One owner's never wait for another's.
+func (s *Store) beginRechecks(due map[responses.Key]string) map[string]map[responses.Key]string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	byOwner := map[string]map[responses.Key]string{}
+	for key, token := range due {
+		if byOwner[key.Owner] == nil {
+			byOwner[key.Owner] = map[responses.Key]string{}
+			s.rechecking.Insert(key.Owner)
+		}
+		byOwner[key.Owner][key] = token
+	}
+	return byOwner
+}
+
+func (s *Store) recheckAll(ctx context.Context, owner string, due map[responses.Key]string) {
+	for key, token := range due {
+		s.recheck(ctx, key, token)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rechecking.Delete(owner)
 }
 
 // sweep lets elapsed pass, and returns the cached gets that are due, with their tokens.
@@ -42,6 +66,7 @@ func (s *Store) sweep(elapsed time.Duration) map[responses.Key]string {
 	if s.link != online {
 		return nil
 	}
+	s.sweepHoldings()
 	s.sweepLocal(elapsed)
 	s.Tokens.Sweep(elapsed, s.ownPodUIDs())
 	needs := s.needs()
@@ -92,6 +117,8 @@ func (s surroundings) Pin(key responses.Key) {
 func (s surroundings) IssuedToken(owner string, pods []string) string {
 	return s.store.Tokens.ForPods(owner, pods)
 }
+
+func (s surroundings) Rechecking(owner string) bool { return s.store.rechecking.Has(owner) }
 
 func (s surroundings) HasToken(owner string) bool { return s.store.Tokens.HasOwner(owner) }
 

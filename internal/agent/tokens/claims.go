@@ -33,15 +33,27 @@ type Claims struct {
 // ClaimsOf does not check the signature. Believe it only for a token that the
 // API server has issued or accepted.
 func ClaimsOf(token string) Claims {
-	parts := strings.Split(token, ".")
-	if len(parts) != 3 {
-		return Claims{}
-	}
-	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	payload := payloadOf(token)
 	user, private := gjson.GetBytes(payload, "sub"), gjson.GetBytes(payload, `kubernetes\.io`)
 	uid := private.Get("serviceaccount.uid")
-	if err != nil || !user.Exists() || !uid.Exists() {
+	if !user.Exists() || !uid.Exists() {
 		return Claims{}
 	}
 	return Claims{Owner: Owner(user.String(), uid.String()), PodName: private.Get("pod.name").String(), PodUID: private.Get("pod.uid").String()}
+}
+
+// issuedAt returns a token's claim of that in seconds, or 0.
+func issuedAt(token string) int64 { return gjson.GetBytes(payloadOf(token), "iat").Int() }
+
+// payloadOf returns nil for anything but a JWT.
+func payloadOf(token string) []byte {
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return nil
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil {
+		return nil
+	}
+	return payload
 }

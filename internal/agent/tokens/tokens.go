@@ -4,6 +4,7 @@
 package tokens
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/limits"
 )
 
 // The buckets on disk; docs/store.md gives their formats.
@@ -40,6 +42,7 @@ type Cache struct {
 	mu         sync.Mutex
 	issued     map[string]*issued   // by Request as JSON
 	identities map[string]*identity // by fingerprint
+	lastSeen   uint64
 }
 
 // New returns an empty cache.
@@ -52,6 +55,7 @@ type identity struct {
 	owner    string
 	reviewed time.Time // zero if that was before the agent started
 	idle     time.Duration
+	seen     uint64 // rises with the first review since the agent started
 
 	// relayed says that this agent passed the token on to kubelet, for a pod to
 	// show to the API server. Only such a token is ever renewed.
@@ -94,8 +98,24 @@ func (c *Cache) setIdentity(key, owner string) *identity {
 	if id.owner != owner {
 		c.disk.Write(disk.Put(IdentitiesBucket, key, []byte(owner)))
 	}
+	if id.seen == 0 {
+		c.lastSeen++
+		id.seen = c.lastSeen
+	}
 	id.owner, id.reviewed, id.idle = owner, time.Now(), 0
 	return id
+}
+
+// Newer reports whether a token was issued after another. Where their claims do
+// not tell, the one that the agent came to know later is the newer.
+func (c *Cache) Newer(token, than string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id, other := c.identities[fingerprint(token)], c.identities[fingerprint(than)]
+	if id == nil || other == nil {
+		return id != nil
+	}
+	return cmp.Or(cmp.Compare(issuedAt(token), issuedAt(than)), cmp.Compare(id.seen, other.seen)) > 0
 }
 
 // ForgetIdentity records that the API server refuses a token.
@@ -236,15 +256,34 @@ func (c *Cache) Sweep(elapsed time.Duration, podUIDs sets.Set[string]) {
 			inUse.Insert(token.fingerprint)
 		}
 	}
+	spare := map[string][]string{} // by owner, the tokens that no pod was last issued
 	for key, id := range c.identities {
 		id.idle += elapsed
 		id.window = max(id.window-elapsed, 0)
 		if id.window == 0 {
 			id.substitute = ""
 		}
-		if id.idle > identityLinger && !inUse.Has(key) {
+		switch {
+		case inUse.Has(key):
+		case id.idle > identityLinger:
 			c.dropIdentity(key)
+		default:
+			spare[id.owner] = append(spare[id.owner], key)
 		}
+	}
+	for _, keys := range spare {
+		c.dropIdlest(keys)
+	}
+}
+
+// dropIdlest leaves limits.MaxTokens of some identities.
+func (c *Cache) dropIdlest(keys []string) {
+	if len(keys) <= limits.MaxTokens {
+		return
+	}
+	slices.SortFunc(keys, func(a, b string) int { return cmp.Compare(c.identities[a].idle, c.identities[b].idle) })
+	for _, key := range keys[limits.MaxTokens:] {
+		c.dropIdentity(key)
 	}
 }
 

@@ -41,15 +41,17 @@ func TestLimitOnConnects(t *testing.T) {
 
 func TestLimitOnSubscriptions(t *testing.T) {
 	s := newSite(t, "limits: {subscriptionsPerNode: 2}")
-	e, other := s.joinWriter(nil, "--linger", "5s"), s.join(nil)
+	e, other := s.joinWriter(nil), s.join(nil)
 	first, second := s.followConfigMaps(e.Clients), s.follow(e.Clients, corev1.SchemeGroupVersion.WithResource("services"))
-	s.get(e.Clients, s.core("endpoints")).is(http.StatusTooManyRequests, "limit of 2 subscriptions")
+	third := s.core("endpoints?watch=true&timeoutSeconds=1")
+	s.get(e.Clients, third).is(http.StatusTooManyRequests, "limit of 2 subscriptions")
+	s.get(e.Clients, s.core("endpoints")).is(http.StatusOK) // forwarded
 	s.awaitAbove(s.proxy.Admin, 0, refusals, "reason", "limit_subscriptions")
-	s.get(other.Clients, s.core("endpoints")).is(http.StatusOK)
+	s.get(other.Clients, third).is(http.StatusOK)
 	s.fence(first)
 
 	second.watch.Stop()
-	s.await(e.Clients, s.core("endpoints"), http.StatusOK)
+	s.await(e.Clients, third, http.StatusOK)
 }
 
 // flood repeats a request until it is refused for a limit.

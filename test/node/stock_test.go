@@ -50,6 +50,7 @@ func TestStockNode(t *testing.T) {
 	t.Run("in-cluster client", s.inCluster)
 	t.Run("offline reboot", s.offlineReboot)
 	t.Run("kube-proxy in iptables mode", s.iptables)
+	t.Run("beside greedy pods", s.greedyPods)
 }
 
 func (s stock) startKubeProxy(t *testing.T, mode noderig.ProxyMode) {

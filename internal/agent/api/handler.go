@@ -32,6 +32,7 @@ type Link interface {
 type Uplink interface {
 	DoUnlessSilent(context.Context, transport.Request) (transport.Response, error)
 	Silent() bool
+	Connected() bool
 }
 
 // Options are what a Handler needs. All are required.
@@ -63,7 +64,7 @@ type Handler struct {
 // New returns a Handler.
 func New(opts Options) *Handler {
 	h := &Handler{Options: opts, kubelet: kubelet.NewListener(opts.Store)}
-	h.reviewer = newReviewer(opts.Link, opts.Store.Tokens, opts.Limits)
+	h.reviewer = newReviewer(opts)
 	h.admission = &admission{limits: opts.Limits, callers: map[string]*seats{}}
 	h.connections = &connections{limits: opts.Limits, byHolder: map[string]*list.List{}, counted: map[net.Conn]countedAs{}}
 	h.kubeletWarnings = rate.NewLimiter(rate.Every(kubeletWarningEvery), 1)

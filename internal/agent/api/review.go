@@ -35,6 +35,7 @@ const (
 // reviewer asks the API server whose a token is, once for all requests that show it.
 type reviewer struct {
 	link   Link
+	uplink Uplink
 	tokens *tokens.Cache
 	limits *limits.Reporter
 
@@ -51,8 +52,8 @@ type allowance struct {
 	underWay *semaphore.Weighted
 }
 
-func newReviewer(link Link, known *tokens.Cache, reporter *limits.Reporter) *reviewer {
-	r := &reviewer{link: link, tokens: known, limits: reporter}
+func newReviewer(opts Options) *reviewer {
+	r := &reviewer{link: opts.Link, uplink: opts.Uplink, tokens: opts.Store.Tokens, limits: opts.Limits}
 	r.refusals, _ = lru.New[[sha256.Size]byte, time.Time](rememberedRefusals) // only a size below 1 fails
 	r.addresses, _ = lru.New[string, *allowance](rememberedAddresses)
 	return r
@@ -67,7 +68,8 @@ func errNoVerdict() error {
 // review returns a token's owner. The error is a 401, a 429 or, without a verdict, a 503.
 // address is where an unknown token came from, and empty for a known one.
 func (r *reviewer) review(ctx context.Context, token, address string) (owner string, err error) {
-	if at, ok := r.refusals.Get(sha256.Sum256([]byte(token))); ok && time.Since(at) < refusalStands {
+	refusedAt, refused := r.refusals.Get(sha256.Sum256([]byte(token)))
+	if refused && time.Since(refusedAt) < refusalStands && r.uplink.Connected() {
 		return "", errUnauthorized()
 	}
 	done := r.flights.DoChan(token, func() (any, error) {

@@ -15,7 +15,8 @@ import (
 )
 
 // translate puts the cluster's version in place of the local one on which a
-// write depends. A body that does not parse is left for the API server to refuse.
+// write depends. The body has passed readBody's limits. One that does not parse is
+// left for the API server to refuse.
 func (q *request) translate(write *transport.Request) {
 	mediaType := apirequest.MediaType(write.Header)
 	if mediaType == string(types.JSONPatchType) {

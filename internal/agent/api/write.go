@@ -18,13 +18,17 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// readBody stops one byte over the limit, for which the link answers 413.
+// readBody stops one byte over the limit on size, for which the link answers 413.
+// It refuses a smaller body that would expand past the other limits.
 func (q *request) readBody() ([]byte, error) {
 	body, err := io.ReadAll(io.LimitReader(q.r.Body, transport.MaxRequestBody+1))
 	if err != nil {
 		return nil, apierrors.NewBadRequest("reading the body: " + err.Error())
 	}
-	return body, nil
+	if len(body) > transport.MaxRequestBody {
+		return body, nil
+	}
+	return body, q.info.CheckBody(q.r.Header, body)
 }
 
 // serveWrite forwards a write once. Without a link it fails at once with 503.

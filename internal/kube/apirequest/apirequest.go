@@ -4,23 +4,16 @@ package apirequest
 
 import (
 	"fmt"
-	"mime"
 	"net/http"
 	"net/url"
 	"path"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/kubernetes/scheme"
-	"sigs.k8s.io/yaml"
-
-	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
 
 // ColumnsPath is answered by the proxy itself. Followed by GROUP/VERSION/PLURAL,
@@ -127,40 +120,4 @@ func (i *Info) IsOwnKind(apiVersion, kind string) bool {
 		return false
 	}
 	return i.Subresource == "" || kind != "Scale" && kind != "TokenRequest" && kind != "Eviction" && kind != "Binding"
-}
-
-// MediaType returns a Content-Type without its parameters.
-func MediaType(header http.Header) string {
-	mediaType, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	return mediaType
-}
-
-// DecodeBody reads an object in JSON, YAML or protobuf.
-func DecodeBody(mediaType string, body []byte) (object map[string]any, err error) {
-	switch {
-	case mediaType == runtime.ContentTypeProtobuf:
-		object, err = decodeProtobuf(body)
-	case strings.HasSuffix(mediaType, "yaml"):
-		if body, err = yaml.YAMLToJSON(body); err == nil {
-			object, err = canon.Unmarshal(body)
-		}
-	case mediaType == "" || strings.HasSuffix(mediaType, "json"):
-		object, err = canon.Unmarshal(body)
-	default:
-		return nil, apierrors.NewGenericServerResponse(http.StatusUnsupportedMediaType, "", schema.GroupResource{}, "",
-			"the body must be JSON, YAML or protobuf, not "+mediaType, 0, false)
-	}
-	if err != nil || object == nil {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the body is not an object in %s: %v", mediaType, err))
-	}
-	return object, nil
-}
-
-func decodeProtobuf(body []byte) (map[string]any, error) {
-	typed, kind, err := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Decode(body, nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	typed.GetObjectKind().SetGroupVersionKind(*kind)
-	return runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
 }

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	strictjson "sigs.k8s.io/json"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
-	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -25,7 +25,7 @@ func (r Request) reportsStatus() bool {
 	if !kubeletStatus || !merges {
 		return false
 	}
-	patch, err := canon.Unmarshal(r.Body)
+	patch, err := apirequest.DecodeBody(string(r.patchType()), r.Body)
 	if err != nil {
 		return false
 	}
@@ -115,10 +115,15 @@ type editablePatch struct {
 func (r Request) parsePatch() (p editablePatch, err error) {
 	if r.patchType() != types.JSONPatchType {
 		p.object, err = apirequest.DecodeBody(string(r.patchType()), r.Body)
-	} else if err = strictjson.UnmarshalCaseSensitivePreserveInts(r.Body, &p.operations); err != nil {
-		err = apierrors.NewBadRequest("the body is not a JSON Patch: " + err.Error())
+		return p, err
 	}
-	return p, err
+	if err := r.CheckBody(r.Header, r.Body); err != nil {
+		return p, err
+	}
+	if err := strictjson.UnmarshalCaseSensitivePreserveInts(r.Body, &p.operations); err != nil {
+		return p, apierrors.NewBadRequest(excerpt.Message("the body is not a JSON Patch: " + err.Error()))
+	}
+	return p, nil
 }
 
 func (p *editablePatch) copies() bool {
@@ -128,7 +133,15 @@ func (p *editablePatch) copies() bool {
 // set makes the patch end by setting a field.
 func (p *editablePatch) set(value any, path ...string) {
 	if p.object != nil {
-		p.object = cow.Set(p.object, value, path...)
+		// In place: a copy for each field would cost the patch's size each time.
+		parent, last := p.object, len(path)-1
+		for _, name := range path[:last] {
+			if cow.Map(parent, name) == nil {
+				parent[name] = map[string]any{}
+			}
+			parent = cow.Map(parent, name)
+		}
+		parent[path[last]] = value
 		return
 	}
 	var pointer strings.Builder

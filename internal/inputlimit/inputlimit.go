@@ -26,6 +26,8 @@ const (
 	aliasNodeBytes = 16
 	// structBytesPerValue is how much of a Go struct counts as one more value.
 	structBytesPerValue = 64
+	// freeProtobufValues is how many more values than bytes a message may have.
+	freeProtobufValues = 10_000
 
 	// A file of manifests can hold a whole cluster, so its limits grow with its size.
 	manifestBytesPerValue     = 8
@@ -66,7 +68,7 @@ func (m *Meter) AllowForManifests(size int) {
 
 // Error says which limit an input passed.
 type Error struct {
-	// Line is where that happened in YAML, counted from 1. It is 0 for other input.
+	// Line is where that happened in a text, counted from 1, or 0 if that is not known.
 	Line  int
 	cause string
 }

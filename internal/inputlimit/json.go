@@ -1,11 +1,14 @@
 package inputlimit
 
+import "bytes"
+
 // JSON measures JSON text. It leaves the syntax to the decoder, which checks that
 // before it allocates.
 func (m *Meter) JSON(text []byte) error {
 	n := nesting{meter: m}
 	entryMayStart := false
-	for i := 0; i < len(text) && n.err == nil; i++ {
+	i := 0
+	for ; i < len(text) && n.err == nil; i++ {
 		c := text[i]
 		if c <= ' ' {
 			continue
@@ -26,6 +29,9 @@ func (m *Meter) JSON(text []byte) error {
 				}
 			}
 		}
+	}
+	if n.err != nil {
+		n.err.Line = 1 + bytes.Count(text[:min(i, len(text))], []byte("\n"))
 	}
 	return asError(n.err)
 }

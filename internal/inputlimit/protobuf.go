@@ -15,6 +15,8 @@ import (
 // Protobuf measures a message that is to be decoded into a Kubernetes type, such as
 // that of into. The error may also be about the wire format.
 func (m *Meter) Protobuf(message []byte, into any) error {
+	// Two bytes can stand for a struct of a thousand. What is real spends a byte or more on each value.
+	m.maxValues = min(m.maxValues, m.values+freeProtobufValues+len(message))
 	w := protobufWalk{meter: m, fields: fieldCache{}}
 	return w.message(message, pointee(reflect.TypeOf(into)), 1)
 }

@@ -90,7 +90,7 @@ func Protobuf() map[string]Sample {
 	managed := func(text string) string { return Envelope("Pod", Field(1, Field(17, Field(7, Field(1, text))))) }
 	return map[string]Sample{
 		"empty containers":      {podSpec(strings.Repeat(Field(2, ""), 1_500_000)), values},
-		"fewer, but large":      {Envelope("PodList", strings.Repeat(Field(2, ""), 50_000)), values},
+		"fewer, but large":      {Envelope("PodList", strings.Repeat(Field(2, ""), 9000)), values},
 		"empty strings":         {podSpec(Field(2, strings.Repeat(Field(3, ""), 1_500_000))), values},
 		"entries of a map":      {Envelope("ConfigMap", strings.Repeat(Field(2, ""), 1_500_000)), values},
 		"packed numbers":        {podSpec(Field(14, Field(4, strings.Repeat("\x01", 3_000_000)))), values},

@@ -193,7 +193,7 @@ func TestCostIsInProportionToSize(t *testing.T) {
 		"keys in YAML":  {asYAML, func(n int) string { return "a: &a b\nc: *a\n" + inputtest.Numbered("k%07d: {}\n", n) }},
 		"YAML comments": {asYAML, func(n int) string { return "a: &a b\n" + strings.Repeat("#\n\n #\n", n) + "c: *a\n" }},
 		"containers": {asProtobuf, func(n int) string {
-			return inputtest.Envelope("Pod", inputtest.Field(2, strings.Repeat(inputtest.Field(2, ""), n)))
+			return inputtest.Envelope("Pod", inputtest.Field(2, strings.Repeat(inputtest.Field(2, inputtest.Field(1, "name")), n)))
 		}},
 	} {
 		cost := func(n int) int {

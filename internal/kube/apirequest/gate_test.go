@@ -1,0 +1,38 @@
+package apirequest_test
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+)
+
+func TestOnlyHeavyBodiesWaitAtTheGate(t *testing.T) {
+	gate, list := apirequest.NewGate(1), "["+strings.Repeat("1,", 20_000)+"1]"
+	leave := must(gate.Enter(t.Context(), http.Header{}, []byte(list)))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, c := range []struct {
+		mediaType, body string
+		waits           bool
+	}{
+		{asJSON, list, true},
+		{asJSON, `{"a":"` + strings.Repeat("x", 1<<20) + `"}`, false},
+		{asYAML, strings.Repeat("-\n", 20_000), true},
+		{asYAML, "a: &a b\nc: *a", true},
+		{asYAML, "a: b", false},
+		{asProtobuf, strings.Repeat("x", 20_000), true},
+		{asProtobuf, strings.Repeat("x", 2000), false},
+	} {
+		_, err := gate.Enter(ended, http.Header{"Content-Type": {c.mediaType}}, []byte(c.body))
+		if apierrors.IsTooManyRequests(err) != c.waits {
+			t.Errorf("%.20q in %s: got %v", c.body, c.mediaType, err)
+		}
+	}
+	leave()
+	must(gate.Enter(t.Context(), http.Header{}, []byte(list)))()
+}

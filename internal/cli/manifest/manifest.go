@@ -21,11 +21,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 	"edgeproxy.io/edgeproxy/internal/textfile"
 )
 
-const maxFileSize = 1 << 30
+const (
+	maxFileSize = 1 << 30
+	// maxMessage leaves room for two paths.
+	maxMessage = 2 * excerpt.MaxMessage
+)
 
 // Object is an object with its resource.
 type Object struct {
@@ -53,10 +59,10 @@ type Options struct {
 // Read returns the objects in files, folders and standard input, in order. Of
 // two with one name the later counts, as with kubectl apply.
 func Read(paths []string, options Options) ([]Object, error) {
-	r := &reader{Options: options, builtins: resourcename.Builtins()}
+	r := &reader{Options: options, builtins: resourcename.Builtins(), meter: inputlimit.Object()}
 	for _, path := range paths {
 		if err := r.path(path); err != nil {
-			return nil, err
+			return nil, excerpt.Error(err, maxMessage)
 		}
 	}
 	if len(r.objects) == 0 {
@@ -69,11 +75,14 @@ func Read(paths []string, options Options) ([]Object, error) {
 type reader struct {
 	Options
 	builtins []resourcename.Builtin
+	meter    *inputlimit.Meter
 	visited  []string
 	objects  []Object
 }
 
-func (r *reader) warnf(format string, args ...any) { r.Warn(fmt.Sprintf(format, args...)) }
+func (r *reader) warnf(format string, args ...any) {
+	r.Warn(excerpt.Of(fmt.Sprintf(format, args...), maxMessage))
+}
 
 func (r *reader) path(path string) error {
 	if path == "-" {
@@ -131,7 +140,7 @@ func (r *reader) file(path string, inFolder bool) error {
 }
 
 func (r *reader) content(name string, data []byte, inFolder bool) error {
-	documents, err := parse(data)
+	documents, err := parse(data, r.meter)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}

@@ -18,8 +18,12 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	strictjson "sigs.k8s.io/json"
 
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
 )
+
+// maxFaults is how many of an object's wrong labels a warning names.
+const maxFaults = 5
 
 var errNotAnObject = errors.New("this is not a Kubernetes object, which has apiVersion, kind and metadata.name")
 
@@ -93,13 +97,20 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 	if err != nil {
 		return err
 	}
+	typed, schemeErr := scheme.Scheme.New(obj.GroupVersionKind())
+	if schemeErr != nil {
+		typed = &metav1.PartialObjectMetadata{}
+	}
+	if err := inputlimit.Object().TypedJSON(data, typed); err != nil {
+		return fmt.Errorf("the %s is too large: %w", kind, err)
+	}
 	if err := kjson.Unmarshal(data, &metav1.PartialObjectMetadata{}); err != nil {
 		return fmt.Errorf("the metadata of the %s is wrong (names, labels and annotations such as 1, true or no need quotes): %w", kind, err)
 	}
 	if obj.GetName() == "" {
 		return fmt.Errorf("the %s has no metadata.name", kind)
 	}
-	if typed, err := scheme.Scheme.New(obj.GroupVersionKind()); err == nil {
+	if schemeErr == nil {
 		unknown, err := strictjson.UnmarshalStrict(data, typed, strictjson.DisallowUnknownFields)
 		if err != nil {
 			r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), err)
@@ -115,7 +126,7 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 		faults = append(faults, field.Invalid(field.NewPath("metadata", "namespace"), namespace, "use lower-case letters, digits and -"))
 	}
 	if len(faults) > 0 {
-		r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), faults.ToAggregate())
+		r.warnf("%s: the API server would refuse %s %s: %v", source, kind, obj.GetName(), faults[:min(len(faults), maxFaults)].ToAggregate())
 	}
 	return nil
 }

@@ -11,15 +11,11 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// maxVisits ends the walk of a file whose aliases loop or multiply.
-const maxVisits = 100_000
-
 // decoder checks YAML against Go types. encoding/json alone would accept keys in
 // any case and given twice, and could name no line.
 type decoder struct {
 	problems
 	identityFilters []identityFilter
-	visits          int
 }
 
 // member is one entry of a mapping.
@@ -29,26 +25,17 @@ type member struct {
 	value *yaml.Node
 }
 
-// visit follows an alias. It returns nil once the file has used up its visits.
-func (d *decoder) visit(n *yaml.Node) *yaml.Node {
-	if d.visits++; d.visits == maxVisits {
-		d.addAt(n.Line, "", "there are too many values; look for an alias that refers to itself")
-	}
-	switch {
-	case d.visits >= maxVisits:
-		return nil
-	case n.Kind == yaml.AliasNode:
+// resolved follows an alias. The file has passed the limits, so none loops or multiplies.
+func resolved(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
 		return n.Alias
-	default:
-		return n
 	}
+	return n
 }
 
 // members lists a mapping's entries, those merged in with << included.
 func (d *decoder) members(n *yaml.Node, path string) []member {
-	if n = d.visit(n); n == nil {
-		return nil
-	}
+	n = resolved(n)
 	if n.Kind != yaml.MappingNode {
 		d.addf(path, "expected a mapping, found %s", describe(n))
 		return nil
@@ -56,10 +43,8 @@ func (d *decoder) members(n *yaml.Node, path string) []member {
 	var members, merged []member
 	seen := map[string]int{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		key, value := d.visit(pair[0]), pair[1]
+		key, value := resolved(pair[0]), pair[1]
 		switch {
-		case key == nil:
-			return nil
 		case key.Kind != yaml.ScalarNode:
 			d.addAt(key.Line, path, "expected a key, found "+describe(key))
 		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
@@ -137,10 +122,7 @@ func (d *decoder) object(members []member, path string, fields []field, others [
 // section with nothing in it. A scalar may not be left empty: a `match:` whose
 // expression was forgotten must not mean every object.
 func (d *decoder) value(n *yaml.Node, path string, t reflect.Type, tag reflect.StructTag) any {
-	if n = d.visit(n); n == nil {
-		return nil
-	}
-	t = pointee(t)
+	n, t = resolved(n), pointee(t)
 	switch s := shapeOf(t); {
 	case s == shapeOpaque:
 		return d.opaque(n, path, t)
@@ -176,14 +158,32 @@ func (d *decoder) item(path string, i int, n *yaml.Node) string {
 }
 
 func (d *decoder) opaque(n *yaml.Node, path string, t reflect.Type) any {
-	var value any
-	err := n.Decode(&value)
-	if err == nil {
-		err = viaJSON(value, reflect.New(t).Interface())
-	}
-	if err != nil {
+	value := d.untyped(n, path)
+	if err := viaJSON(value, reflect.New(t).Interface()); err != nil {
 		d.addf(path, "%v", err)
 		return nil
+	}
+	return value
+}
+
+// untyped stands in for Node.Decode, which compares each key of a map with every other.
+func (d *decoder) untyped(n *yaml.Node, path string) (value any) {
+	switch n = resolved(n); n.Kind {
+	case yaml.MappingNode:
+		entries := map[string]any{}
+		for _, m := range d.members(n, path) {
+			entries[m.key] = d.untyped(m.value, join(path, m.key))
+		}
+		return entries
+	case yaml.SequenceNode:
+		items := make([]any, len(n.Content))
+		for i, item := range n.Content {
+			items[i] = d.untyped(item, d.item(path, i, item))
+		}
+		return items
+	}
+	if err := n.Decode(&value); err != nil {
+		d.addf(path, "%v", err)
 	}
 	return value
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 )
 
 // shape is the kind of value that a Go type takes in the file.
@@ -103,9 +105,11 @@ func enumOf(tag reflect.StructTag) []string {
 	return strings.Split(tag.Get("enum"), ",")
 }
 
+// join keeps a path short, since that of each value repeats all the keys above it.
 func join(path, key string) string {
-	if path == "" {
-		return key
+	const maxPath = 256
+	if path != "" {
+		key = path + "." + key
 	}
-	return path + "." + key
+	return excerpt.Of(key, maxPath)
 }

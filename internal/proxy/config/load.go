@@ -14,6 +14,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/internal/textfile"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
@@ -36,8 +38,10 @@ func Load(path string, registry *filter.Registry) (*Config, error) {
 // Parse is Load for content that is already read.
 func Parse(path string, content []byte, registry *filter.Registry) (*Config, error) {
 	root, err := onlyDocument(content)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+	if limit, ok := errors.AsType[*inputlimit.Error](err); ok {
+		return nil, fmt.Errorf("%s:%d: the file is too large: %w", path, limit.Line, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, excerpt.Error(err, excerpt.MaxMessage))
 	}
 	c := Default()
 	c.source = source{path, content, registry}
@@ -91,8 +95,16 @@ func onlyDocument(content []byte) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	asYAML, err := requoteJSON(text)
+	if err != nil {
+		return nil, err
+	}
+	// A fault of syntax shows again below.
+	if err := inputlimit.Config().YAML(asYAML); inputlimit.Exceeded(err) {
+		return nil, err
+	}
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(requoteJSON(text))); ; {
+	for documents := yaml.NewDecoder(bytes.NewReader(asYAML)); ; {
 		var document yaml.Node
 		switch err := documents.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
@@ -114,13 +126,16 @@ func onlyDocument(content []byte) (*yaml.Node, error) {
 
 // requoteJSON spells the strings of a JSON file without the escapes that the YAML
 // parser lacks: \/ and surrogate pairs. Lines keep their numbers.
-func requoteJSON(text []byte) []byte {
+func requoteJSON(text []byte) ([]byte, error) {
 	if !json.Valid(text) {
-		return text
+		return text, nil
+	}
+	if err := inputlimit.Config().JSON(text); err != nil {
+		return nil, err
 	}
 	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"`).ReplaceAllFunc(text, func(literal []byte) []byte {
 		var value string
 		_ = json.Unmarshal(literal, &value) // part of a valid file
 		return strconv.AppendQuote(nil, value)
-	})
+	}), nil
 }

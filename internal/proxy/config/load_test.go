@@ -199,7 +199,7 @@ func otherFaults() []fault {
 		{head + "---\n" + head, ": a second YAML document starts on line 4"},
 		{head + "tls:\n\tkeyFile: a\n", ": not valid YAML or JSON: line 4"},
 		{head + "admin: ':1'\nadmin: ':2'\n", ":4: admin: duplicate key, first given on line 3"},
-		{head + "limits: &a {<<: *a}\n", ":3: there are too many values"},
+		{head + "limits: &a {<<: *a}\n", ":3: the file is too large: the alias *a refers to itself"},
 		{head + "listen: '10443'\n", `:3: listen: "10443" is not an address`},
 		{head + "admin: 'http://localhost:1'\n", ":3: admin: "},
 		{head + "admin: ':10443'\n", ":3: admin: listen uses port 10443 too"},

@@ -6,9 +6,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 )
 
-const maxProblems = 20
+const (
+	maxProblems = 20
+	// maxProblem leaves room for CEL's errors, which quote their lines.
+	maxProblem = 4 * excerpt.MaxMessage
+)
 
 // problems collects what is wrong with a file, so that one run reports it all.
 type problems struct {
@@ -40,7 +46,7 @@ func (p *problems) addAt(line int, path, text string) {
 	if path != "" {
 		where += ": " + path
 	}
-	p.found = append(p.found, problem{line, where + ": " + text})
+	p.found = append(p.found, problem{line, where + ": " + excerpt.Of(text, maxProblem)})
 }
 
 func (p *problems) err() error {
@@ -59,11 +65,13 @@ func (p *problems) err() error {
 // entry from which it differs only in case, separators or a final s.
 func accepted(wrong string, words []string) string {
 	plain := func(s string) string {
-		return strings.TrimSuffix(strings.NewReplacer("-", "", "_", "", " ", "").Replace(strings.ToLower(s)), "s")
+		parts := strings.FieldsFunc(strings.ToLower(s), func(r rune) bool { return r == '-' || r == '_' || r == ' ' })
+		return strings.TrimSuffix(strings.Join(parts, ""), "s")
 	}
+	wrong = plain(wrong)
 	list := "accepted: " + cmp.Or(strings.Join(words, ", "), "none")
 	for _, word := range words {
-		if plain(word) == plain(wrong) {
+		if plain(word) == wrong {
 			return fmt.Sprintf("write %q (%s)", word, list)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -24,11 +25,15 @@ type stepKeys struct {
 
 // steps builds the filters in the list n.
 func (d *decoder) steps(n *yaml.Node, registry *filter.Registry) []filter.Step {
-	if n = d.visit(n); n == nil || isNull(n) {
+	if n = resolved(n); isNull(n) {
 		return nil
 	}
 	if n.Kind != yaml.SequenceNode {
 		d.addf("filters", "expected a list, found %s; start each filter with `- type: NAME`", describe(n))
+		return nil
+	}
+	if len(n.Content) > inputlimit.MaxFilters {
+		d.addf("filters", "there are more than %d filters", inputlimit.MaxFilters)
 		return nil
 	}
 	var steps []filter.Step

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
@@ -135,6 +136,9 @@ func (f rewriter) kubeProxyConfig(configMap map[string]any) (filter.Result, erro
 }
 
 func (f rewriter) kubeconfig(text string) (string, error) {
+	if err := inputlimit.Object().YAML([]byte(text)); err != nil {
+		return "", err
+	}
 	var config map[string]any
 	if err := yaml.Unmarshal([]byte(text), &config); err != nil {
 		return "", err

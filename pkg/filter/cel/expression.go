@@ -63,6 +63,9 @@ func compile(env *cel.Env, source string, want *types.Type, inWords string, cost
 	if issues.Err() != nil {
 		return nil, compileError(issues)
 	}
+	if err := checkComplexity(parsed.NativeRep()); err != nil {
+		return nil, err
+	}
 	orderIterations(parsed.NativeRep())
 	checked, issues := env.Check(parsed)
 	if issues.Err() != nil {
@@ -72,8 +75,11 @@ func compile(env *cel.Env, source string, want *types.Type, inWords string, cost
 	if got := checked.OutputType(); !couldBe(got, want) {
 		return nil, fmt.Errorf("%sthe result has type %s, but must be %s", e.position(e.ast.Expr().ID()), cel.FormatCELType(got), inWords)
 	}
-	var err error
-	if e.program, err = env.Program(checked, cel.CostLimit(costLimit), cel.OptimizeRegex(interpreter.MatchesRegexOptimization)); err != nil {
+	metering, err := meteringOf(env, e.ast)
+	if err != nil {
+		return nil, err
+	}
+	if e.program, err = env.Program(checked, cel.CostLimit(costLimit), cel.CustomDecoratorV2(metering.decorate)); err != nil {
 		return nil, err
 	}
 	return e, nil
@@ -115,12 +121,18 @@ func (in input) conceal(what string, cause error) error {
 }
 
 func (e *expression) eval(in input) (ref.Val, error) {
+	b := newBudget()
+	defer b.release()
+	in.variables[budgetVariable] = b
 	result, _, err := e.program.Eval(in.variables)
 	if err == nil {
 		return result, nil
 	}
-	if cancelled, ok := errors.AsType[interpreter.EvalCancelledError](err); ok && cancelled.Cause == interpreter.CostLimitExceeded {
-		return nil, fmt.Errorf("it passed the cost limit of %d; simplify it or raise costLimit", e.costLimit)
+	if cancelled, ok := errors.AsType[interpreter.EvalCancelledError](err); ok {
+		if cancelled.Cause == interpreter.CostLimitExceeded {
+			return nil, fmt.Errorf("it passed the cost limit of %d; simplify it or raise costLimit", e.costLimit)
+		}
+		return nil, cancelled
 	}
 	at := ""
 	if failure, ok := result.(*types.Err); ok {

@@ -17,11 +17,15 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
 
-// maxPatchBytes is the API server's own limit on a request.
-const maxPatchBytes = 3 << 20
+// These are the API server's own limits on a JSON Patch.
+const (
+	maxPatchBytes = 3 << 20
+	maxOperations = 10_000
+)
 
 // toPatch turns an expression's result into JSON Patch operations.
 func toPatch(result ref.Val) (jsonpatch.Patch, error) {
@@ -33,6 +37,9 @@ func toPatch(result ref.Val) (jsonpatch.Patch, error) {
 		return nil, err
 	}
 	operations, _ := value.([]any)
+	if len(operations) > maxOperations {
+		return nil, fmt.Errorf("it has more than %d operations", maxOperations)
+	}
 	for i, operation := range operations {
 		if err := checkOperation(operation); err != nil {
 			return nil, fmt.Errorf("operation %d: %w", i, err)
@@ -168,6 +175,9 @@ func decodes(obj *unstructured.Unstructured, data []byte) error {
 	typed, err := scheme.Scheme.New(obj.GroupVersionKind())
 	if err != nil {
 		typed = &metav1.PartialObjectMetadata{}
+	}
+	if err := inputlimit.Object().TypedJSON(data, typed); err != nil {
+		return err
 	}
 	return kjson.Unmarshal(data, typed)
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -216,10 +217,10 @@ func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, ru
 func (r reads) describe(c *cache.Cache) []string {
 	var words []string
 	for _, read := range r.nodeReads {
-		words = append(words, read.String())
+		words = append(words, excerpt.Message(read.String()))
 	}
 	for _, f := range r.facts {
-		words = appendNew(words, f.describe(c))
+		words = appendNew(words, excerpt.Message(f.describe(c)))
 	}
 	return words
 }

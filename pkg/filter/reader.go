@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -60,8 +61,11 @@ func (r *Reader) Node() Node { return Node{r} }
 
 // Warn raises a warning about the object. It is reported once, however many
 // nodes see the object and however often it changes, as long as the words stay
-// the same.
+// the same. The message may quote text of any length: beyond 512 bytes it loses
+// its middle, as a filter's error does.
 func (r *Reader) Warn(reason, message string) {
+	const maxReason = 128 // as for an Event
+	reason, message = excerpt.Of(reason, maxReason), excerpt.Message(message)
 	r.warnings = appendNew(r.warnings, Warning{Filter: r.step.Name, Reason: reason, Message: message})
 }
 

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 )
 
 // OnError says what becomes of an object on which a filter fails.
@@ -97,7 +99,7 @@ func (s *step) run(obj *unstructured.Unstructured, r *Reader) *stepRun {
 		err = checkIdentity(r.resource.GroupResource(), obj, result.object)
 	}
 	if err != nil {
-		result, err = Keep(), fmt.Errorf("filter %s: %w", s.Name, err)
+		result, err = Keep(), excerpt.Error(fmt.Errorf("filter %s: %w", s.Name, err), excerpt.MaxMessage)
 	}
 	return &stepRun{reads: r.reads, result: result, err: err, warnings: r.warnings, elapsed: time.Since(began)}
 }

@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"github.com/pmezard/go-difflib/difflib"
+	"github.com/rogpeppe/go-internal/diff"
 	"sigs.k8s.io/yaml"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -24,21 +26,41 @@ func Of(step filter.StepTrace) string {
 	if step.Before.GetAPIVersion() == "v1" && step.Before.GetKind() == "Secret" {
 		before, after = redact("", before, before), redact("", after, before)
 	}
-	// Writing to memory cannot fail.
-	diff, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
-		A: yamlLines(before), FromFile: "before " + step.Name,
-		B: yamlLines(after), ToFile: "after " + step.Name,
-		Context: 3,
-	})
-	return diff
+	hunks := unified("before "+step.Name, asYAML(before), "after "+step.Name, asYAML(after))
+	// What the step left alone is there only to show the place.
+	var out strings.Builder
+	for line := range strings.Lines(hunks) {
+		if line[0] == ' ' {
+			line = excerpt.Message(line)
+		}
+		out.WriteString(line)
+	}
+	return out.String()
 }
 
-func yamlLines(value any) []string {
+// unified gives the closest diff of texts of an ordinary length. That takes time by
+// the square of their lines, so longer ones are matched by their unique lines alone.
+func unified(fromName, from, toName, to string) string {
+	const maxLines = 5000
+	if strings.Count(from, "\n")+strings.Count(to, "\n") > maxLines {
+		_, hunks, _ := strings.Cut(string(diff.Diff(fromName, []byte(from), toName, []byte(to))), "\n") // the first line is a command
+		return hunks
+	}
+	// Writing to memory cannot fail.
+	hunks, _ := difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
+		A: slices.Collect(strings.Lines(from)), FromFile: fromName,
+		B: slices.Collect(strings.Lines(to)), ToFile: toName,
+		Context: 3,
+	})
+	return hunks
+}
+
+func asYAML(value any) string {
 	data, err := yaml.Marshal(value)
 	if err != nil {
-		return []string{fmt.Sprintf("(cannot be shown: %v)\n", err)}
+		return fmt.Sprintf("(cannot be shown: %v)\n", err)
 	}
-	return slices.Collect(strings.Lines(string(data)))
+	return string(data)
 }
 
 // redact hides every value but those that name the object, since kubectl copies

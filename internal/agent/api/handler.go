@@ -32,7 +32,6 @@ type Link interface {
 type Uplink interface {
 	DoUnlessSilent(context.Context, transport.Request) (transport.Response, error)
 	Silent() bool
-	Connected() bool
 }
 
 // Options are what a Handler needs. All are required.

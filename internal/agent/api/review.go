@@ -23,10 +23,9 @@ import (
 const (
 	// reviewDeadline ends a review that has outlived its requests, as one does on a slow link.
 	reviewDeadline = time.Minute
-	// refusalStands is how long a refused token is not reviewed again, so that a pod
-	// which retries one does not use up the allowance of its address.
-	refusalStands = 2 * time.Second
-
+	// A token that was refused has an allowance of its own, so that a pod which retries
+	// one does not use up that of its address. Beyond it the refusal stands.
+	refusedPerSecond, refusedBurst = 0.5, 20
 	// One address may show so many unknown tokens.
 	unknownPerSecond, unknownBurst, unknownAtOnce = 2, 100, 2
 	rememberedAddresses, rememberedRefusals       = 512, 512
@@ -35,12 +34,11 @@ const (
 // reviewer asks the API server whose a token is, once for all requests that show it.
 type reviewer struct {
 	link   Link
-	uplink Uplink
 	tokens *tokens.Cache
 	limits *limits.Reporter
 
 	flights  singleflight.Group // by token
-	refusals *lru.Cache[[sha256.Size]byte, time.Time]
+	refusals *lru.Cache[[sha256.Size]byte, *rate.Limiter]
 
 	mu        sync.Mutex // makes a look-up in addresses and an addition one step
 	addresses *lru.Cache[string, *allowance]
@@ -53,8 +51,8 @@ type allowance struct {
 }
 
 func newReviewer(opts Options) *reviewer {
-	r := &reviewer{link: opts.Link, uplink: opts.Uplink, tokens: opts.Store.Tokens, limits: opts.Limits}
-	r.refusals, _ = lru.New[[sha256.Size]byte, time.Time](rememberedRefusals) // only a size below 1 fails
+	r := &reviewer{link: opts.Link, tokens: opts.Store.Tokens, limits: opts.Limits}
+	r.refusals, _ = lru.New[[sha256.Size]byte, *rate.Limiter](rememberedRefusals) // only a size below 1 fails
 	r.addresses, _ = lru.New[string, *allowance](rememberedAddresses)
 	return r
 }
@@ -68,10 +66,6 @@ func errNoVerdict() error {
 // review returns a token's owner. The error is a 401, a 429 or, without a verdict, a 503.
 // address is where an unknown token came from, and empty for a known one.
 func (r *reviewer) review(ctx context.Context, token, address string) (owner string, err error) {
-	refusedAt, refused := r.refusals.Get(sha256.Sum256([]byte(token)))
-	if refused && time.Since(refusedAt) < refusalStands && r.uplink.Connected() {
-		return "", errUnauthorized()
-	}
 	done := r.flights.DoChan(token, func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewDeadline)
 		defer cancel()
@@ -97,7 +91,11 @@ func (r *reviewer) askForAddress(ctx context.Context, token, address string) (ow
 		r.addresses.Add(address, allowed)
 	}
 	r.mu.Unlock()
-	if !allowed.rate.Allow() {
+	again, refused := r.refusals.Get(sha256.Sum256([]byte(token)))
+	switch {
+	case refused && !again.Allow():
+		return "", errUnauthorized()
+	case !refused && !allowed.rate.Allow():
 		r.limits.Reached(limits.UnknownTokens, address)
 		return "", apierrors.NewTooManyRequests("too many unknown tokens were presented to this agent from this address", 1)
 	}
@@ -123,7 +121,7 @@ func (r *reviewer) ask(ctx context.Context, token string) (owner string, err err
 		return owner, nil
 	case err == nil && (response.Code == http.StatusUnauthorized || response.Code == http.StatusForbidden):
 		r.tokens.ForgetIdentity(token)
-		r.refusals.Add(sha256.Sum256([]byte(token)), time.Now())
+		r.refusals.ContainsOrAdd(sha256.Sum256([]byte(token)), rate.NewLimiter(refusedPerSecond, refusedBurst))
 		return "", errUnauthorized()
 	default:
 		return "", errNoVerdict()

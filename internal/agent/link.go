@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +24,7 @@ type link struct {
 	sent, received, connects atomic.Int64
 	cause                    atomic.Pointer[error]
 	cutOff                   atomic.Pointer[transport.CutOff]
-	// roundTrip is how long the last dial or DoUnlessSilent took, in nanoseconds.
+	// roundTrip is how long the last TCP handshake or DoUnlessSilent took, in nanoseconds.
 	roundTrip atomic.Int64
 	// silentAt is what received was when the link was last found silent.
 	silentAt atomic.Int64
@@ -71,12 +72,20 @@ func (l *link) Do(ctx context.Context, request transport.Request) (transport.Res
 }
 
 func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	began := time.Now()
-	conn, err := transport.Dial(ctx, network, address)
+	// The look-up, and addresses that do not answer, are no part of the round trip.
+	var began sync.Map // the time, by address
+	trace := &httptrace.ClientTrace{
+		ConnectStart: func(_, address string) { began.Store(address, time.Now()) },
+		ConnectDone: func(_, address string, err error) {
+			if start, ok := began.Load(address); ok && err == nil {
+				l.roundTrip.Store(int64(time.Since(start.(time.Time))))
+			}
+		},
+	}
+	conn, err := transport.Dial(httptrace.WithClientTrace(ctx, trace), network, address)
 	if err != nil {
 		return nil, err
 	}
-	l.roundTrip.Store(int64(time.Since(began)))
 	return countedConn{conn, l}, nil
 }
 

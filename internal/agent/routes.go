@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -9,8 +8,10 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"sync"
 
 	"edgeproxy.io/edgeproxy/internal/agent/local"
+	"edgeproxy.io/edgeproxy/internal/netdial"
 )
 
 // dial opens a connection of the link, and keeps kube-proxy off each address that
@@ -22,29 +23,30 @@ func (a *agent) dial(ctx context.Context, network, address string) (net.Conn, er
 
 // findRoutes spares the addresses of every server before the link has to try them.
 func (a *agent) findRoutes(ctx context.Context) {
+	var lookups sync.WaitGroup
+	defer lookups.Wait()
 	for _, server := range a.Servers {
-		hop, err := firstHop(server)
-		if err != nil {
-			continue // the link reports it
-		}
-		// A name that does not resolve now is left to dial.
-		ips, _ := net.DefaultResolver.LookupHost(ctx, hop.Hostname())
-		defaultPort := map[string]string{"http": "80", "https": "443", "socks5": "1080"}[hop.Scheme]
-		for _, ip := range ips {
-			a.addRoute(net.JoinHostPort(ip, cmp.Or(hop.Port(), defaultPort)))
-		}
+		lookups.Go(func() {
+			// What fails now is left to dial, and the link reports it.
+			addresses, _ := firstHop(ctx, server)
+			for _, address := range addresses {
+				a.addRoute(address)
+			}
+		})
 	}
 }
 
-// firstHop returns the HTTP gateway that leads to a server, or else the server.
-func firstHop(server string) (*url.URL, error) {
+// firstHop returns the addresses of the gateway that leads to a server, or else the server's.
+func firstHop(ctx context.Context, server string) ([]string, error) {
 	target, err := url.Parse(server)
 	if err != nil {
 		return nil, err
 	}
-	target.Scheme = "https"
-	gateway, err := http.ProxyFromEnvironment(&http.Request{URL: target})
-	return cmp.Or(gateway, target), err
+	route, err := netdial.RouteTo(target, http.ProxyFromEnvironment)
+	if err != nil {
+		return nil, err
+	}
+	return netdial.Lookup(ctx, route.Host, route.Port)
 }
 
 func (a *agent) addRoute(address string) {

@@ -33,7 +33,8 @@ type ClientOptions struct {
 	Servers []string
 	// TLS is called for each attempt, so that it can follow rotated certificates.
 	TLS func() (*tls.Config, error)
-	// Proxy picks an HTTP CONNECT proxy, as in http.Transport. It may be nil.
+	// Proxy picks an HTTP, HTTPS or SOCKS5 gateway, as in http.Transport. It may be nil.
+	// An HTTPS gateway is checked against the system's roots, and TLS does not apply to it.
 	Proxy func(*http.Request) (*url.URL, error)
 	// Dial, if set, opens the TCP connections.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -146,6 +147,7 @@ func (c *Client) Run(ctx context.Context) {
 		if err == nil {
 			c.log.Info("connected", "server", c.servers[index])
 			clear(reported)
+			began = time.Now()
 			index, err = c.serveAndMove(ctx, sock)
 			unstable++
 			if time.Since(began) > stableAfter {

@@ -6,23 +6,23 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"strings"
 	"time"
 
 	"github.com/gorilla/websocket"
+
+	"edgeproxy.io/edgeproxy/internal/netdial"
 )
 
-const (
-	// An address that swallows packets is given up after dialTimeout. Certificates
-	// take their time on a slow link, so the handshakes get longer.
-	dialTimeout      = 5 * time.Second
-	handshakeTimeout = 20 * time.Second
-)
+// handshakeTimeout starts once there is a connection to the server. Certificates
+// take their time on a slow link.
+const handshakeTimeout = 20 * time.Second
 
-// Dial is the default of ClientOptions.Dial.
+// Dial is the default of ClientOptions.Dial. It gives each of a host's addresses
+// 5 s, however long the look-up took.
 func Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	// The link has its own pings; TCP's would only add to the bill.
-	return (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext(ctx, network, address)
+	return netdial.Direct(ctx, network, address)
 }
 
 // socket is a websocket whose handshake is done.
@@ -39,18 +39,15 @@ func (c *Client) dial(ctx context.Context, server int, intent Intent) (*socket, 
 	}
 	config = config.Clone()
 	config.DynamicRecordSizingDisabled = true
-	// The dialer heeds ctx only while it connects, not while it waits for a reply.
-	stop := func() bool { return false }
-	defer func() { stop() }()
+	conn, err := c.open(ctx, c.servers[server])
+	if err != nil {
+		return nil, err
+	}
+	// The dialer does not heed ctx while it waits for a reply.
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	dialer := websocket.Dialer{
-		NetDialContext: func(dialCtx context.Context, network, address string) (net.Conn, error) {
-			conn, err := c.opts.Dial(dialCtx, network, address)
-			if err == nil {
-				stop = context.AfterFunc(ctx, func() { _ = conn.Close() })
-			}
-			return conn, err
-		},
-		Proxy: c.opts.Proxy, TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
+		NetDialContext:  func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
 		Subprotocols: []string{Subprotocol}, ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &clientWriteBuffers,
 	}
 	header := offerHeader()
@@ -70,4 +67,16 @@ func (c *Client) dial(ctx context.Context, server int, intent Intent) (*socket, 
 		return nil, fmt.Errorf("the server does not speak %s", Subprotocol)
 	}
 	return &socket{ws, termsOf(response.Header), server}, nil
+}
+
+func (c *Client) open(ctx context.Context, server string) (net.Conn, error) {
+	target, err := url.Parse(server)
+	if err != nil {
+		return nil, err
+	}
+	route, err := netdial.RouteTo(target, c.opts.Proxy)
+	if err != nil {
+		return nil, err
+	}
+	return route.Open(ctx, c.opts.Dial)
 }

@@ -9,16 +9,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
 
+	"edgeproxy.io/edgeproxy/internal/netdial"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
 // client posts certificate requests to the proxies.
 type client struct {
-	urls  []string
+	urls  []*url.URL
 	roots func() *x509.CertPool
 	proxy func(*http.Request) (*url.URL, error)
 	first int // the server that last answered; only Run uses it
@@ -31,7 +33,7 @@ func newClient(o Options) (*client, error) {
 		if err != nil {
 			return nil, err
 		}
-		c.urls = append(c.urls, (&url.URL{Scheme: "https", Host: u.Host, Path: enrolment.Path}).String())
+		c.urls = append(c.urls, &url.URL{Scheme: "https", Host: u.Host, Path: enrolment.Path})
 	}
 	return c, nil
 }
@@ -51,11 +53,21 @@ func (c *client) ask(ctx context.Context, pair *tls.Certificate, token string, r
 	return enrolment.Answer{}, errors.Join(failures...)
 }
 
-func (c *client) post(ctx context.Context, target string, pair *tls.Certificate, token string, requestPEM []byte) (enrolment.Answer, error) {
+func (c *client) post(ctx context.Context, target *url.URL, pair *tls.Certificate, token string, requestPEM []byte) (enrolment.Answer, error) {
+	route, err := netdial.RouteTo(target, c.proxy)
+	if err != nil {
+		return enrolment.Answer{}, fmt.Errorf("%s: %w", target, err)
+	}
+	conn, err := route.Open(ctx, netdial.Direct)
+	if err != nil {
+		return enrolment.Answer{}, fmt.Errorf("%s: %w", target, err)
+	}
+	defer func() { _ = conn.Close() }()
+
 	// The margin is for the handshake on a slow link.
 	ctx, cancel := context.WithTimeout(ctx, enrolment.RequestTimeout+10*time.Second)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target, bytes.NewReader(requestPEM))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.String(), bytes.NewReader(requestPEM))
 	if err != nil {
 		return enrolment.Answer{}, err
 	}
@@ -67,7 +79,10 @@ func (c *client) post(ctx context.Context, target string, pair *tls.Certificate,
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	// A bare transport follows no redirect, so the token goes nowhere else.
-	transport := &http.Transport{Proxy: c.proxy, TLSClientConfig: config, TLSHandshakeTimeout: enrolment.RequestTimeout, DisableKeepAlives: true}
+	transport := &http.Transport{
+		DialContext:     func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		TLSClientConfig: config, TLSHandshakeTimeout: enrolment.RequestTimeout, DisableKeepAlives: true,
+	}
 	defer transport.CloseIdleConnections()
 	response, err := transport.RoundTrip(request)
 	if err != nil {

@@ -55,6 +55,9 @@ func PodStatus() *Meter {
 	return &Meter{maxValues: 50_000, maxEntries: 1000, maxAliasBytes: maxAliasBytes}
 }
 
+// Light returns a Meter for telling bodies that are cheap to decode from heavy ones.
+func Light() *Meter { return &Meter{maxValues: 10_000, maxEntries: 10_000, maxAliasBytes: 64 << 10} }
+
 // Config returns a Meter for a config file.
 func Config() *Meter {
 	return &Meter{maxValues: 100_000, maxEntries: 100_000, maxAliasBytes: maxAliasBytes}

@@ -48,7 +48,7 @@ func (i *Info) CheckBody(header http.Header, body []byte) error {
 	if patchesPodStatus := i.Verb == "patch" && i.Is("pods") && i.Subresource == "status"; patchesPodStatus && isJSON(mediaType) {
 		err = inputlimit.PodStatus().TypedJSON(body, &corev1.Pod{})
 	} else {
-		err = measure(mediaType, body)
+		err = measure(inputlimit.Object(), mediaType, body)
 	}
 	switch {
 	case inputlimit.Exceeded(err):
@@ -69,14 +69,14 @@ func tooLarge(cause error) error {
 }
 
 // measure fails for a body that passes a limit, or that cannot be measured.
-func measure(mediaType string, body []byte) error {
+func measure(meter *inputlimit.Meter, mediaType string, body []byte) error {
 	switch {
 	case mediaType == runtime.ContentTypeProtobuf:
-		return measureProtobuf(body)
+		return measureProtobuf(meter, body)
 	case isYAML(mediaType):
-		return inputlimit.Object().YAML(body)
+		return meter.YAML(body)
 	case isJSON(mediaType):
-		return inputlimit.Object().JSON(body)
+		return meter.JSON(body)
 	default:
 		return nil
 	}
@@ -84,7 +84,7 @@ func measure(mediaType string, body []byte) error {
 
 // DecodeBody reads an object in JSON, YAML or protobuf, if it is within the limits.
 func DecodeBody(mediaType string, body []byte) (object map[string]any, err error) {
-	switch err = measure(mediaType, body); {
+	switch err = measure(inputlimit.Object(), mediaType, body); {
 	case inputlimit.Exceeded(err):
 		return nil, tooLarge(err)
 	case err != nil:
@@ -106,7 +106,7 @@ func DecodeBody(mediaType string, body []byte) (object map[string]any, err error
 	return object, nil
 }
 
-func measureProtobuf(body []byte) error {
+func measureProtobuf(meter *inputlimit.Meter, body []byte) error {
 	var envelope runtime.Unknown
 	if err := envelope.Unmarshal(bytes.TrimPrefix(body, []byte(protobufMagic))); err != nil {
 		return err
@@ -115,7 +115,7 @@ func measureProtobuf(body []byte) error {
 	if err != nil {
 		return err
 	}
-	err = inputlimit.Object().Protobuf(envelope.Raw, typed)
+	err = meter.Protobuf(envelope.Raw, typed)
 	if err != nil && !inputlimit.Exceeded(err) {
 		return fmt.Errorf("%w: %w", errWireFormat, err)
 	}

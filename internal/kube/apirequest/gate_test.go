@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"edgeproxy.io/edgeproxy/internal/inputlimit/inputtest"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 )
 
@@ -23,10 +24,10 @@ func TestOnlyHeavyBodiesWaitAtTheGate(t *testing.T) {
 		{asJSON, list, true},
 		{asJSON, `{"a":"` + strings.Repeat("x", 1<<20) + `"}`, false},
 		{asYAML, strings.Repeat("-\n", 20_000), true},
-		{asYAML, "a: &a b\nc: *a", true},
-		{asYAML, "a: b", false},
-		{asProtobuf, strings.Repeat("x", 20_000), true},
-		{asProtobuf, strings.Repeat("x", 2000), false},
+		{asYAML, "[&a " + strings.Repeat("a", 1000) + strings.Repeat(",*a", 100) + "]", true},
+		{asYAML, "a: &a b\nc: *a", false},
+		{asProtobuf, inputtest.Protobuf()["fewer, but large"].Text, true},
+		{asProtobuf, inputtest.Envelope("ConfigMap", inputtest.Field(2, inputtest.Field(2, strings.Repeat("x", 1<<20)))), false},
 	} {
 		_, err := gate.Enter(ended, http.Header{"Content-Type": {c.mediaType}}, []byte(c.body))
 		if apierrors.IsTooManyRequests(err) != c.waits {

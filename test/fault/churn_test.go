@@ -140,8 +140,9 @@ func (f *fleet) randomChange(random *rand.Rand) (check.Key, check.State) {
 	return key, state
 }
 
-// churn keeps changing objects, labels and the config, writing through agents
-// and probing them. Requests may fail; the history has what they attempted.
+// churn keeps changing objects, labels and the config, writing through agents,
+// renewing their leases and probing them.
+// Requests may fail; the history has what they attempted.
 func (f *fleet) churn(ctx context.Context, random *rand.Rand) (stop func() error) {
 	pacing, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
@@ -164,6 +165,8 @@ func (f *fleet) churn(ctx context.Context, random *rand.Rand) (stop func() error
 		}
 	})
 	for _, e := range f.edges {
+		repeat(pacing, &workers, leasePeriod, e.leaseRenewer(pacing))
+		repeat(pacing, &workers, time.Second, func() { e.listStored(pacing) })
 		every(700*time.Millisecond, func(*rand.Rand) { f.appendThrough(ctx, e.Agent, func() {}) })
 		every(2*time.Second, func(random *rand.Rand) {
 			f.probe(pacing, e.Agent, pick(random, check.ConfigMaps, check.ConfigMaps, check.EndpointSlices, check.EndpointSlices, check.Endpoints))

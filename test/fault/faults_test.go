@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +21,7 @@ import (
 
 var (
 	duration = flag.Duration("duration", time.Minute, "how long TestFaults keeps starting rounds; it also goes on until every kind of fault has occurred")
+	only     = flag.String("faults", "", "a regular expression for the kinds of fault to inject (default: all)")
 	seed     = flag.Uint64("seed", 0, "the seed of the faults and the churn (default: a new one)")
 )
 
@@ -36,12 +39,17 @@ func TestFaults(t *testing.T) {
 	}
 	t.Logf("seed %d", *seed)
 	random := rand.New(rand.NewPCG(*seed, 0))
+	wanted := rig.Must(regexp.Compile(*only))(t)
+	kinds := slices.DeleteFunc(faultKinds(), func(kind faultKind) bool { return !wanted.MatchString(kind.name) })
+	if len(kinds) == 0 {
+		t.Fatalf("no kind of fault matches %q", *only)
+	}
 	f := newFleet(t, 3)
-	counts, began := tally{faults: map[string]int{}, checked: map[string]int{}}, time.Now()
+	counts, began := tally{kinds: kinds, faults: map[string]int{}, checked: map[string]int{}, longest: map[string]time.Duration{}}, time.Now()
 	defer func() {
 		t.Logf("in %v:\n%v", time.Since(began).Round(time.Second), counts)
 		if t.Failed() {
-			t.Logf("repeat with: go test ./test/fault -v -count 1 -run TestFaults -timeout 40m -args -duration=%v -seed=%d", *duration, *seed)
+			t.Logf("repeat with: go test ./test/fault -v -count 1 -run TestFaults -timeout 40m -args -duration=%v -seed=%d -faults=%q", *duration, *seed, *only)
 		}
 	}()
 
@@ -51,10 +59,10 @@ func TestFaults(t *testing.T) {
 			t.Fatalf("some faults never found their moment: %d kinds are missing", len(counts.missing()))
 		}
 		if len(deck) < faultsPerRound {
-			deck = append(deck, shuffledDeck(random)...)
+			deck = append(deck, shuffledDeck(kinds, random)...)
 		}
-		hand := deck[:faultsPerRound]
-		if deck = deck[faultsPerRound:]; round > 2 && time.Since(began) >= *duration {
+		hand := deck[:min(faultsPerRound, len(deck))]
+		if deck = deck[len(hand):]; round > 2 && time.Since(began) >= *duration {
 			hand = counts.missing()
 		}
 		h := f.round(t, fork(random), hand)
@@ -65,15 +73,18 @@ func TestFaults(t *testing.T) {
 			t.Fatal("the next round would have no quiet point to start from")
 		}
 	}
-	for _, what := range []string{acknowledged, firstSyncs, offlineWords, verdicts, string(check.Deleted), string(check.Forbidden)} {
+	if *only != "" {
+		return
+	}
+	for _, what := range []string{acknowledged, renewals, firstSyncs, offlineWords, verdicts, string(check.Deleted), string(check.Forbidden)} {
 		if counts.checked[what] == 0 {
 			t.Errorf("the histories hold no %s, so they prove too little", what)
 		}
 	}
 }
 
-func shuffledDeck(random *rand.Rand) (deck []faultKind) {
-	for _, kind := range faultKinds() {
+func shuffledDeck(kinds []faultKind, random *rand.Rand) (deck []faultKind) {
+	for _, kind := range kinds {
 		deck = append(deck, slices.Repeat([]faultKind{kind}, kind.copies)...)
 	}
 	random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
@@ -104,10 +115,15 @@ func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.
 }
 
 // tally counts what a run did and checked.
-type tally struct{ faults, checked map[string]int }
+type tally struct {
+	kinds           []faultKind
+	faults, checked map[string]int
+	longest         map[string]time.Duration // by kind of fault
+}
 
 const (
 	acknowledged = "writes acknowledged through agents"
+	renewals     = "leases renewed"
 	firstSyncs   = "first syncs by probes"
 	offlineWords = "words of kubelets that were answered with an error"
 	verdicts     = "verdicts on pods of silent nodes"
@@ -116,6 +132,7 @@ const (
 func (c tally) add(h *check.History, violations int) {
 	for _, fault := range h.Faults {
 		c.faults[fault.Kind]++
+		c.longest[fault.Kind] = max(c.longest[fault.Kind], fault.To-fault.From)
 	}
 	c.checked["quiet points"]++
 	c.checked["violations"] += violations
@@ -129,6 +146,14 @@ func (c tally) add(h *check.History, violations int) {
 			}
 		default:
 			c.checked["writes to "+string(w.Key.Resource)]++
+		}
+	}
+	for _, call := range h.Calls {
+		switch {
+		case call.Kind == check.Renewal && call.Code == http.StatusOK:
+			c.checked[renewals]++
+		case call.Caller != check.NodeItself:
+			c.checked[fmt.Sprintf("answers with %03d to %s", call.Code, call.Caller)]++
 		}
 	}
 	for _, word := range h.Words {
@@ -157,15 +182,15 @@ func (c tally) add(h *check.History, violations int) {
 }
 
 func (c tally) missing() []faultKind {
-	return slices.DeleteFunc(faultKinds(), func(kind faultKind) bool { return c.faults[kind.name] > 0 })
+	return slices.DeleteFunc(slices.Clone(c.kinds), func(kind faultKind) bool { return c.faults[kind.name] > 0 })
 }
 
 func (c tally) String() string {
 	var out strings.Builder
 	total := 0
-	for _, kind := range faultKinds() {
+	for _, kind := range c.kinds {
 		total += c.faults[kind.name]
-		fmt.Fprintf(&out, "%8d %s\n", c.faults[kind.name], kind.name)
+		fmt.Fprintf(&out, "%8d %s, for up to %.0f s\n", c.faults[kind.name], kind.name, c.longest[kind.name].Seconds())
 	}
 	fmt.Fprintf(&out, "%8d faults in all\n\n", total)
 	for _, what := range slices.Sorted(maps.Keys(c.checked)) {

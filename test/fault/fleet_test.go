@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -29,14 +28,15 @@ const (
 // fleet is a cluster with two replicas, and agents that are being observed.
 type fleet struct {
 	*recorder
-	cluster  *rig.Cluster
-	relay    *relay
-	replicas []*replica
-	edges    []*edge
-	workload *workload
+	cluster    *rig.Cluster
+	relay      *relay
+	authoriser *authoriser
+	replicas   []*replica
+	edges      []*edge
+	workload   *workload
 
 	// Faults of one target take turns.
-	clusterTurn, lagTurn sync.Mutex
+	clusterTurn, lagTurn, cutOffTurn, authoriserTurn sync.Mutex
 
 	factsMu sync.Mutex
 	facts   check.World // the config and the rights, as they are meant to be
@@ -47,7 +47,9 @@ type replica struct {
 	// witness is an agent that knows no other replica, and suffers no fault of
 	// its own. Once it has caught up, so has the replica.
 	witness *rig.Agent
-	turn    sync.Mutex
+	// uplink is its way to the API server.
+	uplink *rig.Link
+	turn   sync.Mutex
 }
 
 // edge is an agent with a link to each replica.
@@ -61,31 +63,35 @@ type edge struct {
 func newFleet(t *testing.T, edges int) *fleet {
 	t.Helper()
 	ctx := t.Context()
-	f := &fleet{recorder: newRecorder(), cluster: rig.NewCluster(t, rig.ClusterOptions{}), facts: check.World{}}
+	f := &fleet{recorder: newRecorder(), authoriser: newAuthoriser(t), facts: check.World{}}
+	f.cluster = rig.NewCluster(t, rig.ClusterOptions{APIServerFlags: f.authoriser.flags})
 	f.relay = newRelay(t, f.cluster)
 	rig.Check(t, errors.Join(
 		f.cluster.CreateNamespace(ctx, namespace),
 		clientFor(f.cluster.Clients, check.ConfigMaps).Delete(ctx, "kube-root-ca.crt", metav1.DeleteOptions{}),
 		f.cluster.BindNodeProxier(ctx),
 		f.cluster.Grant(ctx, secretsRole, rig.User("nobody"), rig.ReadRule("", "secrets")),
-		f.cluster.Grant(ctx, "edit-configmaps", rig.Group("system:nodes"),
-			rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"get", "list", "watch", "update"}}),
 		f.setConfig("green")))
 
 	start := func(p *rig.Proxy, node string, servers ...string) *rig.Agent {
 		rig.Check(t, errors.Join(f.put(ctx, check.Key{Resource: check.Nodes, Name: node}, check.State{Exists: true, Group: "north"}), f.setAccess(ctx, node, true)))
 		// Probes would pile up with the default linger.
-		return p.NewAgent(t, rig.AgentOptions{Node: node, Servers: servers, Flags: []string{"--linger=30s"}})
+		agent := p.NewAgent(t, rig.AgentOptions{Node: node, Servers: servers, Flags: []string{"--linger=30s"}})
+		f.recordCalls(t, agent.Clients, node, check.NodeItself)
+		return agent
 	}
 	var agents []*rig.Agent
-	for i, kubeconfig := range []string{f.cluster.Kubeconfig, laggard: f.relay.kubeconfig} {
+	for i, apiServer := range []string{f.cluster.Addr, laggard: f.relay.addr} {
+		uplink := rig.NewLink(t, apiServer)
+		kubeconfig := rig.Must(f.cluster.Through(uplink.Addr))(t).Kubeconfig
 		p := f.cluster.NewProxy(t, rig.ProxyOptions{Config: proxyConfig(f.facts[check.Key{Resource: check.Config}]), Kubeconfig: kubeconfig})
-		f.replicas = append(f.replicas, &replica{Proxy: p, witness: start(p, fmt.Sprintf("witness-%d", i))})
+		f.replicas = append(f.replicas, &replica{Proxy: p, uplink: uplink, witness: start(p, fmt.Sprintf("witness-%d", i))})
 		agents = append(agents, f.replicas[i].witness)
 	}
 	for i := range edges {
 		e := &edge{links: []*rig.Link{rig.NewLink(t, f.replicas[0].Addr), rig.NewLink(t, f.replicas[1].Addr)}}
 		e.Agent = start(f.replicas[0].Proxy, fmt.Sprintf("edge-%d", i), e.links[i%2].Addr, e.links[1-i%2].Addr)
+		rig.Check(t, f.createLease(ctx, e.Node))
 		f.edges, agents = append(f.edges, e), append(agents, e.Agent)
 	}
 	f.workload = f.newWorkload(t, agents)

@@ -46,6 +46,10 @@ func faultKinds() []faultKind {
 		{"link slow", 2, (*injection).slowLink},
 		{"two agents with one identity", 2, (*injection).twin},
 		{"access revoked", 2, (*injection).revoke},
+		{"authoriser failing", 1, (*injection).failAuthoriser},
+		{"replica without the API server", 1, (*injection).cutOffReplica},
+		{"disk slow", 1, (*injection).slowDisk},
+		{"agent killed on a slow disk", 1, (*injection).killAgentOnSlowDisk},
 	}
 }
 
@@ -56,13 +60,15 @@ type injection struct {
 	delay, hold time.Duration
 	edge        *edge
 	replica     *replica
+	// variant chooses between two ways to do the harm.
+	variant bool
 	// from is when it began, which is later than planned if it had to wait its turn.
 	from time.Duration
 }
 
 func (f *fleet) plan(kind faultKind, random *rand.Rand, window time.Duration) *injection {
 	return &injection{
-		fleet: f, faultKind: kind, edge: pick(random, f.edges...), replica: pick(random, f.replicas...),
+		fleet: f, faultKind: kind, edge: pick(random, f.edges...), replica: pick(random, f.replicas...), variant: pick(random, false, true),
 		delay: time.Duration(random.Int64N(int64(window))), hold: time.Second + time.Duration(random.Int64N(int64(3*time.Second))),
 	}
 }
@@ -124,10 +130,14 @@ func (in *injection) crashReplica(ctx context.Context) (string, error) {
 	return "of " + in.replica.witness.Node, in.replica.Restart(ctx)
 }
 
-// killAgent strikes just after a client has been told of a change, and keeps the
-// agent offline at first, so that it has to serve whatever its disk holds.
 func (in *injection) killAgent(ctx context.Context) (string, error) {
 	defer in.take(&in.edge.processTurn)()
+	return in.crashAgentAfterChange(ctx)
+}
+
+// crashAgentAfterChange strikes just after a client has been told of a change, and keeps
+// the agent offline at first, so that it has to serve whatever its disk holds.
+func (in *injection) crashAgentAfterChange(ctx context.Context) (string, error) {
 	defer in.take(&in.edge.linkTurn)()
 	for fresh := false; !fresh && in.now() < in.from+requestTimeout && pause(ctx, 5*time.Millisecond); {
 		in.with(func(h *check.History) {

@@ -3,6 +3,7 @@ package fault
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -146,8 +147,16 @@ func (o *observer) WatchWithContext(ctx context.Context, options metav1.ListOpti
 	return watch.Filter(w, func(e watch.Event) (watch.Event, bool) {
 		// The event before this one may not have been recorded yet, so a 403 is left
 		// to the request that follows.
-		if e.Type == watch.Error {
-			o.recorder.saw(check.Sighting{Observer: o.name, Event: check.Failed, Error: apierrors.FromObject(e.Object).Error()})
+		if e.Type != watch.Error {
+			return e, true
+		}
+		err, now := apierrors.FromObject(e.Object), o.recorder.now()
+		o.recorder.saw(check.Sighting{Observer: o.name, Event: check.Failed, Error: err.Error()})
+		if apierrors.IsTooManyRequests(err) {
+			o.recorder.called(check.Call{
+				Span: check.Span{From: now, To: now}, Code: http.StatusTooManyRequests, Error: err.Error(),
+				Request: check.Request{Node: o.query.Node, Caller: check.NodeItself, Kind: "watch of " + string(o.query.Resource)},
+			})
 		}
 		return e, true
 	}), nil

@@ -36,6 +36,10 @@ func (r *recorder) saw(s check.Sighting) {
 	})
 }
 
+func (r *recorder) called(c check.Call) {
+	r.with(func(h *check.History) { h.Calls = append(h.Calls, c) })
+}
+
 // write records an attempt, and makes it with send. prepare gives the new state
 // its counter. No write may be under way at a cut.
 func (r *recorder) write(key check.Key, via string, prepare func(counter uint64) check.State, send func() error) error {

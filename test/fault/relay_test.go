@@ -22,8 +22,8 @@ import (
 // relay stands between a replica and the API server, and can hold back watch
 // events alone. The replica then lags, but reviews access and serves as usual.
 type relay struct {
-	kubeconfig string
-	holding    atomic.Bool
+	addr    string
+	holding atomic.Bool
 }
 
 func newRelay(t *testing.T, cluster *rig.Cluster) *relay {
@@ -50,7 +50,7 @@ func newRelay(t *testing.T, cluster *rig.Cluster) *relay {
 	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)
-	r.kubeconfig = rig.Must(cluster.Through(server.Listener.Addr().String()))(t).Kubeconfig
+	r.addr = server.Listener.Addr().String()
 	return r
 }
 

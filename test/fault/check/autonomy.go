@@ -69,7 +69,7 @@ func ownEndpoints(h *History) (found []Violation) {
 		}
 		for _, pod := range h.reportedPods() {
 			if state := h.Start[Key{Pods, pod}]; state.Node == observer.Node {
-				f := follower{key: Key{observer.Resource, state.App}, pod: pod, words: h.words(pod), reads: reads}
+				f := follower{h: h, agent: observer.Agent, key: Key{observer.Resource, state.App}, pod: pod, words: h.words(pod), reads: reads}
 				found = append(found, f.follow(sightings[name])...)
 			}
 		}
@@ -79,6 +79,8 @@ func ownEndpoints(h *History) (found []Violation) {
 
 // follower matches what one observer saw of one pod's endpoint with kubelet's words.
 type follower struct {
+	h     *History
+	agent string
 	key   Key // of the object with the endpoint
 	pod   string
 	words []Word
@@ -86,15 +88,32 @@ type follower struct {
 	reads []Sighting
 }
 
+// progress says that an observer had been shown a word, or a later one, at some time.
+type progress struct {
+	at   time.Duration
+	word int
+}
+
+// lastReached returns the word behind which a sighting may not fall.
+func (f follower) lastReached(reached []progress, at time.Duration) int {
+	for _, p := range slices.Backward(reached) {
+		if !f.h.forgets(f.agent, p.at, at) {
+			return p.word
+		}
+	}
+	return 0
+}
+
 // follow gives each sighting the oldest word that it can stand for, as words repeat.
 func (f follower) follow(sightings []Sighting) (found []Violation) {
-	oldest := 0
+	var reached []progress
 	for _, s := range sightings {
 		seen, ok := s.Objects[f.key.Name]
 		if !ok || s.Event == Deleted {
 			continue
 		}
-		oldest = max(oldest, f.due(s.Asked, seen.ResourceVersion))
+		oldest := max(f.lastReached(reached, s.At), f.due(s, seen.ResourceVersion))
+		reached = append(reached, progress{s.At, oldest})
 		problem := "it has no endpoint for " + f.pod
 		if i := slices.IndexFunc(seen.Served, func(b Backend) bool { return b.Pod == f.pod }); i >= 0 {
 			served := seen.Served[i]
@@ -102,7 +121,7 @@ func (f follower) follow(sightings []Sighting) (found []Violation) {
 				return w.At <= s.At && w.Status.Address == served.Address && w.Status.Ready == served.Ready
 			})
 			if skipped >= 0 {
-				oldest += skipped
+				reached[len(reached)-1].word += skipped
 				continue
 			}
 			problem = fmt.Sprintf("it has %v, which is neither kubelet's word #%d nor a later one", served, f.words[oldest].Counter)
@@ -116,14 +135,16 @@ func (f follower) follow(sightings []Sighting) (found []Violation) {
 // event may be long on its way, so it is placed by its version: what was due in
 // a list is due in all later versions. The list's own may be older than the word,
 // if an earlier word said the same.
-func (f follower) due(asked time.Duration, version uint64) (newest int) {
+func (f follower) due(s Sighting, version uint64) (newest int) {
+	asked := s.Asked
 	for _, read := range f.reads {
-		if listed, ok := read.Objects[f.key.Name]; ok && listed.ResourceVersion < version {
+		sameVersions := !f.h.forgets(f.agent, min(read.At, s.At), max(read.At, s.At))
+		if listed, ok := read.Objects[f.key.Name]; ok && sameVersions && listed.ResourceVersion < version {
 			asked = max(asked, read.Asked)
 		}
 	}
 	for i, w := range f.words {
-		if w.Answered != 0 && w.Answered < asked {
+		if w.Answered != 0 && w.Answered < asked && !f.h.forgets(f.agent, w.Answered, s.At) {
 			newest = i
 		}
 	}

@@ -38,7 +38,7 @@ func newStory(q Query) *story {
 		{Pods, "on-c"}:          {Counter: 14, Exists: true, Node: "c"},
 	}
 	return &story{query: q, counter: 20, History: &History{
-		Start: start, End: maps.Clone(start), Journal: map[uint64]bool{}, Observers: map[string]Observer{client: {Query: q}},
+		Start: start, End: maps.Clone(start), Journal: map[uint64]bool{}, Observers: map[string]Observer{client: {Query: q, Agent: "a"}},
 	}}
 }
 
@@ -71,6 +71,13 @@ func (s *story) restored(steps func()) {
 	from, snapshot := s.tick(), maps.Clone(s.End)
 	steps()
 	s.Restores, s.End = append(s.Restores, Span{from, s.tick()}), snapshot
+}
+
+// killedOnSlowDisk runs steps while an agent's disk is slow, and then kills it.
+func (s *story) killedOnSlowDisk(agent string, steps func()) {
+	from := s.tick()
+	steps()
+	s.SlowKills = append(s.SlowKills, SlowKill{Span{from, s.tick()}, agent})
 }
 
 func (s *story) see(event Event, copies map[string]Copy) {

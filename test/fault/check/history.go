@@ -22,7 +22,12 @@ type History struct {
 	Sightings []Sighting // by time
 	Faults    []Fault
 	// Restores run from just before a snapshot of etcd to just after its restoration.
-	Restores []Span
+	Restores  []Span
+	SlowKills []SlowKill
+
+	// Calls has every 429, and the requests that a spell can demand.
+	Calls  []Call
+	Spells []Spell
 
 	Words []Word // by counter
 	// Stored has each status that a watch on the API server showed, by pod.
@@ -166,7 +171,7 @@ func (v Violation) String() string {
 	return fmt.Sprintf("%s: %s (observer %q, %s, at %v)", v.Promise, v.Problem, v.Observer, v.Key, v.At.Round(time.Millisecond))
 }
 
-// All runs the five checkers that read a History.
+// All runs the checkers that read a History.
 func All(h *History) []Violation {
-	return slices.Concat(Isolation(h), Convergence(h), Order(h), Honesty(h), Autonomy(h))
+	return slices.Concat(Isolation(h), Convergence(h), Order(h), Honesty(h), Autonomy(h), FairnessToCallers(h))
 }

@@ -9,7 +9,8 @@ import (
 // Order checks, for each observer and object, that neither the object nor the
 // node labels that shaped it go back in time, that it leaves the view only if it
 // really did, and that its resourceVersion rises with each change. A 403 empties
-// a view too, so it needs a real loss of access.
+// a view too, so it needs a real loss of access. What an agent showed while its
+// disk was slow does not bind it after a kill in that spell.
 func Order(h *History) (found []Violation) {
 	p := h.past()
 	timelines := map[string]*timeline{}
@@ -35,8 +36,14 @@ type timeline struct {
 // trail is what an observer has seen of one object.
 type trail struct {
 	present        bool
-	last           Seen
+	versions       []version
 	object, labels []mark
+}
+
+// version is one sighting of an object.
+type version struct {
+	Seen
+	at time.Duration
 }
 
 // mark says that a counter had been reached at some time.
@@ -85,8 +92,14 @@ func (t *timeline) follow(s Sighting, report func(Key, string)) {
 
 // version checks the resourceVersion. Not even a restore excuses its fall.
 func (t *timeline) version(tr *trail, seen Seen, s Sighting) (problem string) {
-	last := tr.last
-	tr.last = seen
+	var last version
+	for _, earlier := range slices.Backward(tr.versions) {
+		if !t.h.forgets(t.Agent, earlier.at, s.At) {
+			last = earlier
+			break
+		}
+	}
+	tr.versions = append(tr.versions, version{seen, s.At})
 	switch {
 	case seen.ResourceVersion < last.ResourceVersion:
 		return fmt.Sprintf("its resourceVersion fell from %d to %d", last.ResourceVersion, seen.ResourceVersion)
@@ -119,10 +132,10 @@ func (t *timeline) leave(name string, at time.Duration) (problem string) {
 	return ""
 }
 
-// precedes finds a mark that next falls behind, with no restore to excuse that.
+// precedes finds a mark that next falls behind, with no restore or kill to excuse that.
 func (t *timeline) precedes(next mark, marks []mark) (mark, bool) {
 	for _, m := range slices.Backward(marks) {
-		if next.counter < m.counter && !t.restored(m, next) {
+		if next.counter < m.counter && !t.restored(m, next) && !t.h.forgets(t.Agent, m.at, next.at) {
 			return m, true
 		}
 	}

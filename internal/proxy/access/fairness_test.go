@@ -85,6 +85,8 @@ func TestSlowReviewsDelayNoOtherCaller(t *testing.T) {
 			}
 			stop()
 			time.Sleep(time.Minute)
+			f.checker.slots.mu.Lock()
+			defer f.checker.slots.mu.Unlock()
 			if n := len(f.checker.slots.shares); n > 0 {
 				f.Errorf("%s: %d shares outlive their users", name, n)
 			}

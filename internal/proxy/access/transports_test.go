@@ -27,7 +27,8 @@ func (s *impersonationServer) RoundTrip(r *http.Request) (*http.Response, error)
 	if constrained {
 		groups = []string{"system:nodes"}
 	}
-	code, body := http.StatusOK, ""
+	code := http.StatusOK
+	var body string
 	switch {
 	case !constrained && !s.legacy:
 		code, body = http.StatusForbidden, `{"message":"users \"system:node:edge-1\" is forbidden: User \"proxy\" cannot impersonate resource \"users\""}`

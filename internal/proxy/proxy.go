@@ -118,7 +118,8 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { p.followConfig(ctx); return nil })
 	group.Go(func() error {
 		return controller.Run(ctx, controller.Options{
-			Config: p.Config.Controllers, Cluster: p.Cluster, Cache: p.cache, Events: p.events, Metrics: p.registry, Replica: p.replica, Log: p.Log,
+			Config: p.Config.Controllers, Cluster: p.Cluster, Cache: p.cache, Events: p.events, Metrics: p.registry,
+			GroupLabels: p.groupLabels, Replica: p.replica, Log: p.Log,
 		})
 	})
 	group.Go(func() error {

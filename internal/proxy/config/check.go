@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
@@ -55,6 +56,9 @@ func (c *Config) check(p *problems) {
 	if election.Namespace != "" {
 		valid("controllers.leaderElection.namespace", election.Namespace, "a namespace name (lower-case letters, digits and -)",
 			validation.IsDNS1123Label(election.Namespace))
+	}
+	if _, err := labels.Parse(c.Controllers.Autonomy.NodeSelector); err != nil {
+		p.addf("controllers.autonomy.nodeSelector", "%q is not a label selector such as tier=edge: %v", c.Controllers.Autonomy.NodeSelector, err)
 	}
 	for i, name := range collector.Referrers {
 		path := fmt.Sprintf("controllers.garbageCollector.referrers[%d]", i)

@@ -27,6 +27,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
@@ -47,6 +48,7 @@ type Config struct {
 	Peers  []string `json:"peers" doc:"The admin ports of all replicas, as HOST:PORT. A name may resolve to many."`
 
 	DeniedNodes []string `json:"deniedNodes" doc:"Names of nodes that may not connect."`
+	EdgeLabel   bool     `json:"edgeLabel" doc:"Whether each node that registers or connects through the proxy is labelled edgeproxy.io/edge."`
 
 	DrainPeriod      metav1.Duration `json:"drainPeriod" doc:"The time over which a stopping replica moves its nodes away."`
 	GracePeriod      metav1.Duration `json:"gracePeriod" doc:"How long unused informers and shared results are kept."`
@@ -97,6 +99,9 @@ type Controllers struct {
 	LeaderElection   LeaderElection   `json:"leaderElection" doc:"The Lease that picks the replica in which controllers run."`
 	GarbageCollector GarbageCollector `json:"garbageCollector" doc:"Deletes labelled Secrets and ConfigMaps to which nothing refers."`
 	IdentitySync     IdentitySync     `json:"identitySync" doc:"Keeps an AzureAssignedIdentity for each pod that a binding selects."`
+	NodeGroups       NodeGroups       `json:"nodeGroups" doc:"Labels the members of KubeEdge's NodeGroup objects."`
+	Autonomy         Autonomy         `json:"autonomy" doc:"Keeps the pods of nodes that are offline from being evicted."`
+	Rollout          Rollout          `json:"rollout" doc:"Updates DaemonSets on the nodes that are online, one node of a group at a time."`
 }
 
 // LeaderElection names the controllers' Lease.
@@ -121,11 +126,28 @@ type IdentitySync struct {
 	CrossNamespace bool `json:"crossNamespace" doc:"Whether bindings select pods in other namespaces too."`
 }
 
+// NodeGroups configures the controller of NodeGroup objects.
+type NodeGroups struct {
+	Enabled bool `json:"enabled" doc:"Whether it runs."`
+}
+
+// Autonomy configures the controller of pods' tolerations.
+type Autonomy struct {
+	Enabled      bool            `json:"enabled" doc:"Whether it runs."`
+	NodeSelector string          `json:"nodeSelector" doc:"A label selector for the nodes whose pods outlive an outage. Empty selects every node."`
+	Duration     metav1.Duration `json:"duration" doc:"How long an outage they outlive. 0s is for ever."`
+}
+
+// Rollout configures the controller of DaemonSets' updates.
+type Rollout struct {
+	Enabled bool `json:"enabled" doc:"Whether it runs."`
+}
+
 // Default returns the config of a file that has only apiVersion and kind.
 func Default() *Config {
 	return &Config{
 		APIVersion: APIVersion, Kind: Kind,
-		Listen: ":10443", Admin: "127.0.0.1:10444",
+		Listen: ":10443", Admin: "127.0.0.1:10444", EdgeLabel: true,
 		DrainPeriod:      metav1.Duration{Duration: 20 * time.Second},
 		GracePeriod:      metav1.Duration{Duration: 5 * time.Minute},
 		ForgetNodesAfter: metav1.Duration{Duration: 24 * time.Hour},
@@ -140,6 +162,7 @@ func Default() *Config {
 		},
 		Controllers: Controllers{
 			LeaderElection: LeaderElection{Name: "edgeproxy", LeaseDuration: metav1.Duration{Duration: 15 * time.Second}},
+			Autonomy:       Autonomy{NodeSelector: edgelabel.Key + "=" + edgelabel.Value},
 			GarbageCollector: GarbageCollector{
 				Period:     metav1.Duration{Duration: time.Hour},
 				MinimumAge: metav1.Duration{Duration: 10 * time.Minute},

@@ -42,8 +42,10 @@ type Options struct {
 	Cache   *cache.Cache
 	Events  *events.Recorder
 	Metrics prometheus.Registerer
-	Replica string // shown in the Lease; need not be unique
-	Log     *slog.Logger
+	// GroupLabels returns the keys of the labels that name a node's groups.
+	GroupLabels func() []string
+	Replica     string // shown in the Lease; need not be unique
+	Log         *slog.Logger
 }
 
 // Run stands for leader and, while it leads, runs the enabled controllers. It
@@ -95,6 +97,16 @@ func enabled(o Options) (controllers []func(context.Context), _ error) {
 			Metrics: identityMetrics, Log: o.Log.With("controller", "identitySync"),
 		}
 		controllers = append(controllers, syncer.Run)
+	}
+	// Each registers its metrics, and returns nil if it is not enabled.
+	for _, build := range []func(Options) (func(context.Context), error){newNodeGroups, newAutonomy, newRollout} {
+		run, err := build(o)
+		if err != nil {
+			return nil, err
+		}
+		if run != nil {
+			controllers = append(controllers, run)
+		}
 	}
 	return controllers, nil
 }

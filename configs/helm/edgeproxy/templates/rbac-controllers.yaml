@@ -43,7 +43,11 @@ rules:
 {{ include "edgeproxy.binding" (dict "root" . "suffix" "-identity-sync") }}
 {{- end }}
 
-{{- if or $collector.enabled $sync.enabled }}
+{{- $leads := false }}
+{{- range list "garbageCollector" "identitySync" "nodeGroups" "autonomy" "rollout" }}
+{{- $leads = or $leads (dig . "enabled" false $controllers) }}
+{{- end }}
+{{- if $leads }}
 {{- $name := printf "%s-leader-election" (include "edgeproxy.fullname" .) }}
 {{- $namespace := default .Release.Namespace $controllers.leaderElection.namespace }}
 ---

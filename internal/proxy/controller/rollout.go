@@ -1,0 +1,5 @@
+package controller
+
+import "context"
+
+func newRollout(Options) (func(context.Context), error) { return nil, nil }

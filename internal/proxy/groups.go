@@ -1,0 +1,3 @@
+package proxy
+
+func (p *proxy) groupLabels() []string { return p.Config.Metrics.GroupLabels }

@@ -26,6 +26,7 @@ admin: "[::1]:2"
 tls: {certFile: a.crt, keyFile: ../b.key, clientCAFile: /etc/ca.crt}
 peers: ["replicas.example:2"]
 deniedNodes: [edge-9]
+edgeLabel: false
 drainPeriod: 0
 gracePeriod: 1m
 forgetNodesAfter: 2h
@@ -36,6 +37,9 @@ controllers:
   leaderElection: {namespace: ns, name: lease, leaseDuration: 4s}
   garbageCollector: {enabled: true, period: 5s, minimumAge: 0s, dryRun: yes, referrers: [widgets.example.com]}
   identitySync: {enabled: true, crossNamespace: true}
+  nodeGroups: {enabled: true}
+  autonomy: {enabled: true, nodeSelector: tier=shop, duration: 6h}
+  rollout: {enabled: true}
 filters:
   - type: topology
   - type: topology
@@ -80,8 +84,9 @@ func TestEveryKey(t *testing.T) {
 	want.Controllers = Controllers{
 		LeaderElection{Namespace: "ns", Name: "lease"},
 		GarbageCollector{Enabled: true, DryRun: true, Referrers: []string{"widgets.example.com"}},
-		IdentitySync{true, true},
+		IdentitySync{true, true}, NodeGroups{true}, Autonomy{Enabled: true, NodeSelector: "tier=shop"}, Rollout{true},
 	}
+	want.EdgeLabel, want.Controllers.Autonomy.Duration.Duration = false, 6*time.Hour
 	want.Controllers.LeaderElection.LeaseDuration.Duration = 4 * time.Second
 	want.Controllers.GarbageCollector.Period.Duration = 5 * time.Second
 	want.Steps = got.Steps

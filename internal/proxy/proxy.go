@@ -114,7 +114,7 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { p.failover.Run(life); return nil })
 	garbagePeriod := max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second)
 	group.Go(func() error { wait.Until(p.collectGarbage, garbagePeriod, life.Done()); return nil })
-	group.Go(func() error { wait.Until(p.views.EndUninstalled, time.Second, life.Done()); return nil })
+	group.Go(func() error { wait.Until(p.views.EndUnservable, time.Second, life.Done()); return nil })
 	group.Go(func() error { p.followConfig(ctx); return nil })
 	group.Go(func() error {
 		return controller.Run(ctx, controller.Options{

@@ -16,11 +16,9 @@ import (
 //	agent: closes the old link, and resumes on the new one
 //
 // A CutOff without a cause ends the search.
-const recCutOff recordType = 43 // proxy to agent: cause, what is known of the other replicas
-
 const (
 	moveHeader = "Edgeproxy-Move"
-	// maxCause keeps the record in the urgent lane, and so in order with the next.
+	// maxCause keeps the record urgent, and so in order with the next.
 	maxCause = 512
 
 	// The first quickAttempts of a search do not back off, since a load balancer

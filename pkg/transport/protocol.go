@@ -89,6 +89,7 @@ const (
 	recEnd      recordType = 40 // stream, Status
 	recResponse recordType = 41 // call, response
 	recSettings recordType = 42 // the node's settings
+	recCutOff   recordType = 43 // cause, what is known of the other replicas
 )
 
 // Websocket close codes, beyond the standard ones.

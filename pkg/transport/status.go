@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +42,8 @@ func ErrorResponse(err error) Response {
 	status := statusOf(err)
 	header := http.Header{"Content-Type": {"application/json"}}
 	if status.Code == http.StatusTooManyRequests {
-		header.Set("Retry-After", "1")
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		header.Set("Retry-After", strconv.Itoa(max(seconds, 1)))
 	}
 	return Response{Code: int(status.Code), Header: header, Body: statusJSON(status)}
 }

@@ -165,7 +165,7 @@ func (c *Collection) end(cause error) {
 	delete(c.store.collections, c.key)
 	delete(c.holdings.collections, c)
 	c.addBytes(-c.upstreamBytes)
-	c.holdings.historyBytes -= c.history.bytes
+	c.holdings.historyBytes -= c.eventBytes
 	c.upstreamGone()
 	c.failure, c.complete, c.history = cause, false, history{}
 	c.upstream, c.sliceNames, c.items = nil, nil, nil

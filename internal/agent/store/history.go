@@ -51,8 +51,8 @@ func (e timedEvent) size() int {
 
 // history has a collection's recent events, by rising version.
 type history struct {
-	events []timedEvent
-	bytes  int
+	events     []timedEvent
+	eventBytes int
 	// events has everything after the version trimmed.
 	trimmed uint64
 	// A client may resume from floor or later, once someone has listed. Before
@@ -65,7 +65,7 @@ type history struct {
 func (c *Collection) record(e Event) {
 	if c.complete {
 		timed := timedEvent{e, time.Now()}
-		c.events, c.bytes = append(c.events, timed), c.bytes+timed.size()
+		c.events, c.eventBytes = append(c.events, timed), c.eventBytes+timed.size()
 		c.holdings.historyBytes += timed.size()
 		c.trim()
 	}
@@ -76,12 +76,12 @@ func (c *Collection) trim() {
 	for len(h.events) > 0 {
 		oldest := h.events[0]
 		age := time.Since(oldest.at)
-		fits := h.bytes <= historyBytes || age < burstAge && h.bytes <= burstBytes
-		crowds := !owner.isNode && owner.historyBytes > limits.HistoryBytes && h.bytes > limits.HistoryBytes/len(owner.collections)
+		fits := h.eventBytes <= historyBytes || age < burstAge && h.eventBytes <= burstBytes
+		crowds := !owner.isNode && owner.historyBytes > limits.HistoryBytes && h.eventBytes > limits.HistoryBytes/len(owner.collections)
 		if age < historyAge && fits && !crowds {
 			return
 		}
-		h.trimmed, h.bytes = oldest.Item.Version, h.bytes-oldest.size()
+		h.trimmed, h.eventBytes = oldest.Item.Version, h.eventBytes-oldest.size()
 		owner.historyBytes -= oldest.size()
 		h.events[0], h.events = timedEvent{}, h.events[1:]
 	}

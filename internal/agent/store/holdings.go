@@ -24,7 +24,7 @@ type holdings struct {
 	owner        string
 	isNode       bool
 	collections  map[*Collection]bool
-	bytes        int // the sum of Collection.bytes
+	bytes        int // the sum of Collection.upstreamBytes
 	historyBytes int
 	subscribes   *rate.Limiter
 }

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -87,7 +86,7 @@ func (f *Forwarder) Forward(ctx context.Context, node string, request transport.
 		}
 	}
 	if err != nil {
-		response = errorResponse(err)
+		response = transport.ErrorResponse(err)
 	}
 	f.metrics.Forwarded(verb, response.Code, time.Since(began))
 	return response
@@ -204,15 +203,6 @@ func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method
 		return transport.Response{}, tooLarge()
 	}
 	return transport.Response{Code: response.StatusCode, Header: pick(response.Header, "Content-Type", "Warning", "Retry-After", "Etag", "Location"), Body: body}, nil
-}
-
-// errorResponse keeps the delay that the API server asked for.
-func errorResponse(err error) transport.Response {
-	response := transport.ErrorResponse(err)
-	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-		response.Header.Set("Retry-After", strconv.Itoa(seconds))
-	}
-	return response
 }
 
 func tooLarge() error {

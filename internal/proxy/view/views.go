@@ -157,9 +157,9 @@ func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
 	return nil
 }
 
-// EndUninstalled ends the subscriptions to resources that the cluster no longer has, or
+// EndUnservable ends the subscriptions to resources that the cluster no longer has, or
 // no longer lets the proxy follow.
-func (v *Views) EndUninstalled() {
+func (v *Views) EndUnservable() {
 	v.endRefused()
 	for _, store := range v.Cache.Stores() {
 		// Each subscription has passed a probe, so without one there is none to end.

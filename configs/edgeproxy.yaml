@@ -28,7 +28,11 @@ filters:
     drop: true
 
 deniedNodes: []
+edgeLabel: true  # label the nodes that use the proxy with edgeproxy.io/edge
 
 controllers:
   garbageCollector: {enabled: false, period: 1h, minimumAge: 10m, dryRun: false}
   identitySync: {enabled: false}
+  nodeGroups: {enabled: false}
+  autonomy: {enabled: false, nodeSelector: edgeproxy.io/edge=true, duration: 0s}  # 0s is for ever
+  rollout: {enabled: false}

@@ -32,11 +32,17 @@ config:
     - type: strip
   deniedNodes: []
   drainPeriod: 20s
+  # Label the nodes that use the proxy, and keep the proxy off them.
+  # edgeLabel: true
   controllers:
     garbageCollector:
       enabled: false
     identitySync:
       enabled: false
+    # For workloads at sites (docs/workloads.md). The chart's rights follow each switch.
+    # nodeGroups: {enabled: false}
+    # autonomy: {enabled: false, nodeSelector: edgeproxy.io/edge=true, duration: 0s}
+    # rollout: {enabled: false}
 
 log:
   level: info
@@ -110,6 +116,8 @@ resources:
     memory: 256Mi
 
 # A node that runs the proxy can read its token, so it must not be an edge node.
+# Whatever you set here, the chart also rules out nodes with the label
+# edgeproxy.io/edge, unless config.edgeLabel is false.
 nodeSelector:
   kubernetes.io/os: linux
 affinity:

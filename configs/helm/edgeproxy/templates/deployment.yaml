@@ -25,10 +25,14 @@ spec:
       terminationGracePeriodSeconds: {{ include "edgeproxy.terminationSeconds" . }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with include "edgeproxy.affinity" . | fromYaml }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
       {{- end }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}

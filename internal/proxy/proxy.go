@@ -30,6 +30,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/internal/proxy/failover"
 	"edgeproxy.io/edgeproxy/internal/proxy/forward"
+	"edgeproxy.io/edgeproxy/internal/proxy/labeller"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
@@ -69,6 +70,7 @@ type proxy struct {
 	probe     *apiprobe.Probe
 	peers     *peers.Group
 	failover  *failover.Coordinator
+	labeller  *labeller.Labeller // nil if edgeLabel is off
 
 	denied   atomic.Pointer[sets.Set[string]]
 	draining atomic.Bool
@@ -112,6 +114,9 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { p.access.Run(life); return nil })
 	group.Go(func() error { p.probe.Run(life); return nil })
 	group.Go(func() error { p.failover.Run(life); return nil })
+	if p.labeller != nil {
+		group.Go(func() error { p.labeller.Run(life); return nil })
+	}
 	garbagePeriod := max(min(p.Config.GracePeriod.Duration, p.Config.ForgetNodesAfter.Duration), time.Second)
 	group.Go(func() error { wait.Until(p.collectGarbage, garbagePeriod, life.Done()); return nil })
 	group.Go(func() error { wait.Until(p.views.EndUnservable, time.Second, life.Done()); return nil })
@@ -127,7 +132,7 @@ func Run(ctx context.Context, opts Options) error {
 		context.AfterFunc(ctx, func() { p.draining.Store(true) })
 		port := &nodeport.Port{
 			Cluster: p.Cluster, KeyPair: p.keyPair, ClientCA: p.clientCA, Server: p.server, Ledger: p.ledger, Metrics: p.metrics,
-			Failover: p.failover, Denied: p.isDenied, Ready: p.serving, Log: p.Log,
+			Failover: p.failover, Denied: p.isDenied, Ready: p.serving, Connected: p.connected, Log: p.Log,
 		}
 		if err := port.Serve(ctx, nodePort); err != nil {
 			return err
@@ -180,7 +185,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 		Cache: p.cache, Cluster: client, Access: p.access, Events: p.events, Ledger: p.ledger, Metrics: p.metrics,
 		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,
 	})
-	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics); err != nil {
+	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics, cfg.EdgeLabel); err != nil {
 		return nil, err
 	}
 	p.server, err = transport.NewServer(transport.ServerOptions{
@@ -195,6 +200,15 @@ func newProxy(opts Options) (p *proxy, err error) {
 		Remember: cfg.GracePeriod.Duration,
 		Refused:  func(_, limit string) { p.metrics.Limited(limit) },
 	})
+	if err != nil {
+		return nil, err
+	}
+	if cfg.EdgeLabel {
+		p.labeller, err = labeller.New(labeller.Options{
+			Cluster: p.Cluster, Cache: p.cache, Metrics: p.registry, Log: p.Log,
+			Connected: func(node string) bool { return p.server.Session(node) != nil },
+		})
+	}
 
 	p.registry.MustRegister(metrics.Nodes(p.ledger, cfg.Metrics.PerNode), metrics.Cache(p.cache))
 	p.metrics.Gauge("edgeproxy_shared_results", "Filter results that are kept for sharing.", func() float64 { return float64(p.views.Results()) })
@@ -218,6 +232,12 @@ func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
 	}))
 	mux.HandleFunc("GET "+failover.PeerPath, p.failover.AnswerPeer)
 	return p.peers.Serve(ctx, port, mux)
+}
+
+func (p *proxy) connected(node string) {
+	if p.labeller != nil {
+		p.labeller.Enqueue(node)
+	}
 }
 
 func (p *proxy) groupOf(name string) string {

@@ -170,6 +170,7 @@ func TestEveryFeatureWorksWithTheChartsRights(t *testing.T) {
 	})
 
 	t.Run("writes", func(t *testing.T) {
+		expect(t, s.Clients, "get node edge-1 --show-labels", "edgeproxy.io/edge=true")
 		rig.Must(agent.Kubectl(ctx, "label", "node", "edge-1", "example.com/rack=7"))(t)
 		if _, err := agent.Kubectl(ctx, "label", "--overwrite", "node", "edge-1", rig.GroupLabel+"=south"); !strings.Contains(fmt.Sprint(err), "only an administrator") {
 			t.Errorf("a node that changes its group got %v", err)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -50,11 +52,13 @@ type edge struct {
 	link *rig.Link
 }
 
-// join creates a Node and starts its agent.
+// join creates a Node and starts its agent. The Node has the edge label from the
+// start, so that it does not change under the test.
 func (s *site) join(labels map[string]string, flags ...string) *edge {
 	s.Helper()
-	link := rig.NewLink(s, s.proxy.Addr)
-	return &edge{s.proxy.NewAgent(s, rig.AgentOptions{Node: newNode(s.T, labels), Servers: []string{link.Addr}, Flags: flags}), link}
+	link, all := rig.NewLink(s, s.proxy.Addr), map[string]string{edgelabel.Key: edgelabel.Value}
+	maps.Copy(all, labels)
+	return &edge{s.proxy.NewAgent(s, rig.AgentOptions{Node: newNode(s.T, all), Servers: []string{link.Addr}, Flags: flags}), link}
 }
 
 // joinWriter is join for a node that may do anything to ConfigMaps.

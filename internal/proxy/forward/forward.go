@@ -46,17 +46,19 @@ type Forwarder struct {
 	access     *access.Checker
 	metrics    *metrics.Metrics
 	recent     *lru.Cache[string, []byte]
+	edgeLabel  bool
 }
 
-// New returns a Forwarder to a cluster.
-func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metrics.Metrics) (*Forwarder, error) {
+// New returns a Forwarder to a cluster. With edgeLabel, the Nodes that are
+// written through it get and keep the edge label.
+func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metrics.Metrics, edgeLabel bool) (*Forwarder, error) {
 	server, _, urlErr := rest.DefaultServerUrlFor(cluster)
 	transports, transportErr := access.NewTransports(cluster)
 	recent, cacheErr := lru.New[string, []byte](recentObjects)
 	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}
-	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent}, nil
+	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent, edgeLabel}, nil
 }
 
 // exchange is one request on its way.
@@ -115,8 +117,8 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	default:
 		response, err = x.send(ctx, x.request)
 	}
-	if err == nil && warning != "" {
-		response.Header.Add("Warning", fmt.Sprintf("299 - %q", warning))
+	if err == nil {
+		warn(response, warning)
 	}
 	switch {
 	case err != nil || !x.chain.AppliesTo(x.info.GR()):
@@ -203,6 +205,13 @@ func (f *Forwarder) roundTrip(ctx context.Context, via http.RoundTripper, method
 		return transport.Response{}, tooLarge()
 	}
 	return transport.Response{Code: response.StatusCode, Header: pick(response.Header, "Content-Type", "Warning", "Retry-After", "Etag", "Location"), Body: body}, nil
+}
+
+// warn adds a warning, unless it is empty.
+func warn(response transport.Response, warning string) {
+	if warning != "" {
+		response.Header.Add("Warning", fmt.Sprintf("299 - %q", warning))
+	}
 }
 
 func tooLarge() error {

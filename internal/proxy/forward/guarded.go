@@ -33,7 +33,9 @@ const (
 )
 
 func (x *exchange) guardRequest() guard.Request {
-	return guard.Request{Info: x.info, Header: x.request.Header, Body: x.request.Body, ByNode: x.caller.Token == "", Chain: x.chain}
+	return guard.Request{
+		Info: x.info, Header: x.request.Header, Body: x.request.Body, ByNode: x.caller.Token == "", Chain: x.chain, EdgeLabel: x.edgeLabel,
+	}
 }
 
 func (x *exchange) sendGuarded(ctx context.Context) (response transport.Response, err error) {
@@ -54,7 +56,7 @@ func (x *exchange) sendGuarded(ctx context.Context) (response transport.Response
 }
 
 func (x *exchange) state(ctx context.Context, write guard.Write) (s guard.State, err error) {
-	if x.info.Verb != "deletecollection" {
+	if x.info.Verb != "deletecollection" && !write.Registers() {
 		s.Stored, err = x.stored(ctx, guard.ResourceVersion(write.Object))
 	}
 	if s.Stored == nil || err != nil {
@@ -96,6 +98,9 @@ func (x *exchange) decideAndSend(ctx context.Context, write guard.Write, state g
 	response, err := x.send(ctx, request)
 	if err == nil && verdict.Pinned && response.Code == http.StatusConflict {
 		return response, guard.ErrChanged
+	}
+	if err == nil {
+		warn(response, verdict.Warning)
 	}
 	return response, err
 }

@@ -43,7 +43,9 @@ type Port struct {
 	Denied   func(node string) bool
 	// Ready says why the replica takes no nodes.
 	Ready func() error
-	Log   *slog.Logger
+	// Connected is told of each new link, and must not block.
+	Connected func(node string)
+	Log       *slog.Logger
 }
 
 type connKey struct{}
@@ -137,6 +139,7 @@ func (p *Port) connect(w http.ResponseWriter, r *http.Request) {
 	}
 	account.Connected(session)
 	p.Failover.Add(session, intent)
+	p.Connected(node)
 	p.Log.Debug("a node connected", "node", node, "from", r.RemoteAddr)
 	if p.Denied(node) { // a reload came between the check and now
 		session.Refuse(ErrDenied)

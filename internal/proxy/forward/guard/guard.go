@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -33,6 +34,8 @@ type Request struct {
 	Body   []byte
 	ByNode bool // the caller is the node itself, not a pod with a token
 	Chain  *filter.Chain
+	// EdgeLabel says that Nodes get and keep the edge label.
+	EdgeLabel bool
 }
 
 // State is what the proxy knows of the object that a request names.
@@ -49,6 +52,7 @@ type Verdict struct {
 	NeedsDryRun bool   // decide again, with State.DryRun set
 	Body        []byte // if set, sent in place of the request's
 	MediaType   string // of Body
+	Warning     string // for the caller, if Body overrules the request
 	// Pinned says that Body names the checked resourceVersion although the caller
 	// named none. A conflict then counts as ErrChanged.
 	Pinned bool
@@ -59,13 +63,16 @@ func (r Request) Guarded() bool {
 	filtered, hashed := r.Chain.AppliesTo(r.GR()), r.Header.Get(viewhash.Header) != ""
 	switch r.Verb {
 	case "update":
-		return filtered || hashed || r.nodeEditsNode()
+		return filtered || hashed || r.strict()
 	case "patch":
 		canHarm := r.strict() || hashed || filtered && r.replacesParts()
 		return canHarm && !r.reportsStatus()
 	case "delete", "deletecollection":
 		return r.Chain.Shields(r.GR())
 	default:
+		if r.Registers() {
+			return true
+		}
 		// Such a subresource is not filtered, so a hidden object's must not be read.
 		return r.Chain.Shields(r.GR()) && (r.Subresource == "scale" || r.Subresource == "eviction")
 	}
@@ -79,7 +86,10 @@ func (r Request) WritesObject() bool {
 func (r Request) nodeEditsNode() bool { return r.ByNode && r.Is("nodes") }
 
 // strict reports whether a write could be forbidden, and not just need fields restored.
-func (r Request) strict() bool { return r.nodeEditsNode() || r.Chain.Shields(r.GR()) }
+func (r Request) strict() bool { return r.guardsLabels() || r.Chain.Shields(r.GR()) }
+
+// guardsLabels reports whether the object is a Node, some of whose labels this caller may not change.
+func (r Request) guardsLabels() bool { return r.nodeEditsNode() || r.keepsEdgeLabel() }
 
 // Write is a guarded request with its body decoded.
 type Write struct {
@@ -105,6 +115,8 @@ func (w Write) Decide(s State) (Verdict, error) {
 	switch {
 	case w.Verb == "deletecollection":
 		return w.forbid("it would also delete objects that filters hide from this node; delete them one by one"), nil
+	case w.Registers(), s.Stored == nil && w.keepsEdgeLabel() && w.WritesObject():
+		return w.absentNode()
 	case s.Stored == nil:
 		return Verdict{}, nil
 	case s.Outcome.Object == nil && !s.Outcome.Held:
@@ -146,27 +158,28 @@ func (w Write) outdated(s State) bool {
 
 func (w Write) put(s State) (Verdict, error) {
 	next, restored := restore(s.Outcome, w.Object)
+	next, relabelled, warning := w.restoreEdgeLabel(s, next)
 	if why := w.check(s, next); why != "" {
 		return w.forbid(why), nil
 	}
 	pin := ResourceVersion(w.Object) == "" && w.strict()
 	// A node's labels are sent as they were read here, so that the API server
 	// cannot find others in the same bytes.
-	if !restored && !pin && !w.nodeEditsNode() {
+	if !restored && !relabelled && !pin && !w.nodeEditsNode() {
 		return Verdict{}, nil
 	}
 	if pin {
 		next = cow.Set(next, s.Stored.GetResourceVersion(), "metadata", "resourceVersion")
 	}
-	return rewrite(runtime.ContentTypeJSON, next, pin)
+	return rewrite(runtime.ContentTypeJSON, next, pin, warning)
 }
 
-func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinned bool) (Verdict, error) {
+func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinned bool, warning string) (Verdict, error) {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return Verdict{}, apierrors.NewBadRequest(err.Error())
 	}
-	return Verdict{Body: data, MediaType: mediaType, Pinned: pinned}, nil
+	return Verdict{Body: data, MediaType: mediaType, Warning: warning, Pinned: pinned}, nil
 }
 
 // check returns why the stored object may not become next, or "".
@@ -180,6 +193,9 @@ func (w Write) check(s State, next map[string]any) string {
 				}
 			}
 		}
+	}
+	if w.shedsEdgeLabel(s, next) {
+		return fmt.Sprintf("the label %s marks the nodes that use the proxy, so it cannot be removed or changed through the proxy", edgelabel.Key)
 	}
 	for _, step := range s.Outcome.Trace {
 		if !alters(step) {

@@ -104,8 +104,9 @@ const (
 // guardCase has its objects in YAML. stored and dryRun are at version 7 unless they say otherwise.
 type guardCase struct {
 	request, mediaType, body string
-	raw                      bool   // body is sent as it is, not converted to JSON
-	byPod                    bool   // the caller has a token
+	raw                      bool // body is sent as it is, not converted to JSON
+	byPod                    bool // the caller has a token
+	edgeLabel                bool
 	madeFrom                 string // the copy whose hash the request carries
 	stored, dryRun           string
 	want                     string // the start of what decide returns
@@ -124,7 +125,7 @@ func (c guardCase) build(t *testing.T) Request {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := Request{Info: info, Header: http.Header{"Content-Type": {cmp.Or(c.mediaType, "application/json")}}, Body: []byte(c.body), ByNode: !c.byPod, Chain: testChain(t)}
+	r := Request{Info: info, Header: http.Header{"Content-Type": {cmp.Or(c.mediaType, "application/json")}}, Body: []byte(c.body), ByNode: !c.byPod, Chain: testChain(t), EdgeLabel: c.edgeLabel}
 	if !c.raw {
 		if r.Body, err = json.Marshal(parse(t, "body: "+c.body)["body"]); err != nil {
 			t.Fatal(err)
@@ -174,10 +175,10 @@ func (c guardCase) decide(t *testing.T) string {
 		return "refuse " + describe(v.Refusal)
 	case v.Body == nil:
 		return asItCame
-	case r.Verb == "patch" && v.MediaType != c.mediaType, r.Verb == "update" && v.MediaType != "application/json":
+	case r.Verb == "patch" && v.MediaType != c.mediaType, r.Verb != "patch" && v.MediaType != "application/json":
 		t.Errorf("the body is sent as %s", v.MediaType)
 	}
-	return fmt.Sprintf("send %s pinned=%t", strings.ReplaceAll(string(v.Body), `"`, ""), v.Pinned)
+	return fmt.Sprintf("send %s pinned=%t warned=%t", strings.ReplaceAll(string(v.Body), `"`, ""), v.Pinned, v.Warning != "")
 }
 
 func edgeNode(t *testing.T) *filter.Target {

@@ -72,7 +72,7 @@ func replaces(value any) bool {
 // to restore stripped fields and to apply only to the version that was checked.
 func (w Write) patch(s State) (Verdict, error) {
 	filtered := Alters(s.Outcome) || Strips(s.Outcome)
-	if !filtered && !w.nodeEditsNode() {
+	if !filtered && !w.guardsLabels() {
 		return Verdict{}, nil
 	}
 	patch, err := w.parsePatch()
@@ -87,6 +87,7 @@ func (w Write) patch(s State) (Verdict, error) {
 		return Verdict{}, ErrChanged
 	}
 	next, _ := restore(s.Outcome, s.DryRun.Object)
+	next, _, warning := w.restoreEdgeLabel(s, next)
 	if why := w.check(s, next); why != "" {
 		return w.forbid(why), nil
 	}
@@ -100,10 +101,14 @@ func (w Write) patch(s State) (Verdict, error) {
 	}
 	pinned := ResourceVersion(patch.object) == ""
 	patch.set(s.Stored.GetResourceVersion(), "metadata", "resourceVersion")
-	if patch.object != nil {
-		return rewrite(string(w.patchType()), patch.object, pinned)
+	if w.keepsEdgeLabel() && w.applies() {
+		// If the Node goes meanwhile, only a UID stops an apply from making a new one, without the label.
+		patch.set(s.Stored.GetUID(), "metadata", "uid")
 	}
-	return rewrite(string(w.patchType()), patch.operations, pinned)
+	if patch.object != nil {
+		return rewrite(string(w.patchType()), patch.object, pinned, warning)
+	}
+	return rewrite(string(w.patchType()), patch.operations, pinned, warning)
 }
 
 // editablePatch is a JSON Patch or, if object is set, a patch of any other type.

@@ -123,7 +123,7 @@ func (e *edge) request(kind string) check.Request {
 
 // listStored lists the ConfigMaps that the node's observers watch.
 func (e *edge) listStored(ctx context.Context) {
-	call(ctx, check.StoredList, e.Client.CoreV1().RESTClient().Get().Namespace(namespace).Resource("configmaps"))
+	call(ctx, check.StoredList, configMapsIn(namespace, e.Clients))
 }
 
 // awaitServed returns the spell from now until each request has been served, or ctx ends.

@@ -27,7 +27,7 @@ var (
 
 const (
 	faultsPerRound = 12
-	// A round's faults begin within faultWindow, and so overlap.
+	// A full round's faults begin within faultWindow, and so overlap.
 	faultWindow = 18 * time.Second
 )
 
@@ -98,7 +98,7 @@ func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.
 	stopChurn := f.churn(ctx, fork(random))
 	var faults errgroup.Group
 	for _, kind := range hand {
-		in := f.plan(kind, random, faultWindow)
+		in := f.plan(kind, random, faultWindow*time.Duration(len(hand))/faultsPerRound)
 		faults.Go(func() error { return in.run(ctx) })
 	}
 	err := faults.Wait()

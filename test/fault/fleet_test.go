@@ -56,6 +56,7 @@ type replica struct {
 type edge struct {
 	*rig.Agent
 	links                 []*rig.Link
+	pods                  map[string]*rig.Clients // by caller
 	processTurn, linkTurn sync.Mutex
 }
 
@@ -89,11 +90,12 @@ func newFleet(t *testing.T, edges int) *fleet {
 		agents = append(agents, f.replicas[i].witness)
 	}
 	for i := range edges {
-		e := &edge{links: []*rig.Link{rig.NewLink(t, f.replicas[0].Addr), rig.NewLink(t, f.replicas[1].Addr)}}
+		e := &edge{pods: map[string]*rig.Clients{}, links: []*rig.Link{rig.NewLink(t, f.replicas[0].Addr), rig.NewLink(t, f.replicas[1].Addr)}}
 		e.Agent = start(f.replicas[0].Proxy, fmt.Sprintf("edge-%d", i), e.links[i%2].Addr, e.links[1-i%2].Addr)
 		rig.Check(t, f.createLease(ctx, e.Node))
 		f.edges, agents = append(f.edges, e), append(agents, e.Agent)
 	}
+	f.givePods(t)
 	f.workload = f.newWorkload(t, agents)
 	for _, agent := range agents {
 		t.Cleanup(f.observe(ctx, agent.Node, agent, false))

@@ -46,6 +46,7 @@ func faultKinds() []faultKind {
 		{"link slow", 2, (*injection).slowLink},
 		{"two agents with one identity", 2, (*injection).twin},
 		{"access revoked", 2, (*injection).revoke},
+		{"greedy pods", 1, (*injection).greedyPods},
 		{"authoriser failing", 1, (*injection).failAuthoriser},
 		{"replica without the API server", 1, (*injection).cutOffReplica},
 		{"disk slow", 1, (*injection).slowDisk},

@@ -27,6 +27,7 @@ const (
 func proxyConfig(state check.State) string {
 	return fmt.Sprintf(`
 accessRecheck: %[6]v
+limits: {subscriptionsPerNode: %[7]d, requestsPerSecond: %[8]d}
 filters:
   - type: topology
   - type: cel
@@ -43,7 +44,7 @@ filters:
     patch: >-
       [{'op': 'add', 'path': '/data/config', 'value': '%[5]d'},
        {'op': 'add', 'path': '/data/node', 'value': node.labels['counter']}]
-`, check.CloudClass, state.Class, rig.GroupLabel, check.StampedPrefix, state.Counter, accessRecheck)
+`, check.CloudClass, state.Class, rig.GroupLabel, check.StampedPrefix, state.Counter, accessRecheck, subscriptionLimit, requestLimit)
 }
 
 func clusterResources() []check.Resource {

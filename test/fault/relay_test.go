@@ -29,9 +29,34 @@ type relay struct {
 func newRelay(t *testing.T, cluster *rig.Cluster) *relay {
 	t.Helper()
 	r := &relay{}
-	server := httptest.NewUnstartedServer(&httputil.ReverseProxy{
-		Rewrite:       func(request *httputil.ProxyRequest) { request.SetURL(&url.URL{Scheme: "https", Host: cluster.Addr}) },
-		Transport:     rig.Must(rest.TransportFor(cluster.Config))(t),
+	asAdmin, anonymously := r.to(t, cluster.Config), r.to(t, rest.AnonymousClientConfig(cluster.Config))
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if len(request.TLS.VerifiedChains) > 0 {
+			asAdmin.ServeHTTP(w, request)
+		} else { // the replica shows only a pod's token
+			anonymously.ServeHTTP(w, request)
+		}
+	}))
+	clientCAs := x509.NewCertPool()
+	clientCAs.AppendCertsFromPEM(cluster.CA.CertPEM)
+	server.TLS = &tls.Config{
+		Certificates: []tls.Certificate{rig.Must(cluster.CA.Issue(rig.ServerSpec()))(t).TLS},
+		ClientAuth:   tls.VerifyClientCertIfGiven, ClientCAs: clientCAs,
+	}
+	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	r.addr = server.Listener.Addr().String()
+	return r
+}
+
+// to passes requests on with the credentials of a config.
+func (r *relay) to(t *testing.T, config *rest.Config) http.Handler {
+	t.Helper()
+	target := rig.Must(url.Parse(config.Host))(t)
+	return &httputil.ReverseProxy{
+		Rewrite:       func(request *httputil.ProxyRequest) { request.SetURL(target) },
+		Transport:     rig.Must(rest.TransportFor(config))(t),
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
 		ModifyResponse: func(response *http.Response) error {
@@ -40,18 +65,7 @@ func newRelay(t *testing.T, cluster *rig.Cluster) *relay {
 			}
 			return nil
 		},
-	})
-	clientCAs := x509.NewCertPool()
-	clientCAs.AppendCertsFromPEM(cluster.CA.CertPEM)
-	server.TLS = &tls.Config{
-		Certificates: []tls.Certificate{rig.Must(cluster.CA.Issue(rig.ServerSpec()))(t).TLS},
-		ClientAuth:   tls.RequireAndVerifyClientCert, ClientCAs: clientCAs,
 	}
-	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	r.addr = server.Listener.Addr().String()
-	return r
 }
 
 type heldBody struct {

@@ -113,7 +113,9 @@ func TestListingPodTakesABoundedPart(t *testing.T) {
 	e := s.join(nil)
 	s.put("a", "1")
 	lister := s.account(e, "lister", rig.ReadRule("", "configmaps")).Loop(t, 8, s.selecting)
-	s.awaitAnswers(lister, http.StatusOK, 2*limits.MaxCollections)
+	for listed := 100; listed <= 4100; listed += 500 { // more than the node may subscribe to
+		s.awaitAnswers(lister, http.StatusOK, listed)
+	}
 	lister.Stop()
 	s.same("the kinds of answer", len(lister.Codes()), 1)
 	s.same("the agent's subscriptions", s.metric(e.Admin, subscriptions), limits.MaxCollections)

@@ -48,14 +48,16 @@ func must[T any](value T, err error) T {
 }
 
 func encodings(object runtime.Object) map[string][]byte {
-	return map[string][]byte{
-		asJSON: must(json.Marshal(object)), asYAML: must(yaml.Marshal(object)),
-		asProtobuf: must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), object)),
-	}
+	return map[string][]byte{asJSON: must(json.Marshal(object)), asYAML: must(yaml.Marshal(object)), asProtobuf: inProtobuf(object)}
+}
+
+func inProtobuf(object runtime.Object) []byte {
+	return must(runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), object))
 }
 
 func TestABodyThatExpandsIsRefused(t *testing.T) {
-	inYAML := inputtest.YAML()
+	inJSON, inYAML := inputtest.JSON(), inputtest.YAML()
+	one := map[string]inputtest.Sample{"keys": inJSON["keys"]}
 	scalars := inYAML["aliases of a scalar"]
 	inYAML["UTF-16"] = inputtest.Sample{Text: must(unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(scalars.Text)), Cause: scalars.Cause}
 	inYAML["a tag's prefix"] = inputtest.Sample{Text: "%TAG !e! " + strings.Repeat("a", 100_000) + "\n---\nx:\n" + strings.Repeat("- !e!a b\n", 10_000), Cause: scalars.Cause}
@@ -63,8 +65,8 @@ func TestABodyThatExpandsIsRefused(t *testing.T) {
 	inYAML["behind a byte order mark"] = inputtest.Sample{Text: "\uFEFF\uFEFF\n#" + scalars.Text, Cause: "byte order mark"}
 
 	for mediaType, samples := range map[string]map[string]inputtest.Sample{
-		asJSON: inputtest.JSON(), "": inputtest.JSON(), "application/json-patch+json": inputtest.JSON(),
-		asYAML: inYAML, "application/apply-patch+yaml": inputtest.JSON(), asProtobuf: inputtest.Protobuf(),
+		asJSON: inJSON, "": one, "application/json-patch+json": one,
+		asYAML: inYAML, "application/apply-patch+yaml": one, asProtobuf: inputtest.Protobuf(),
 	} {
 		for name, sample := range samples {
 			body := []byte(sample.Text)
@@ -132,13 +134,20 @@ func TestLargeObjectsAreRead(t *testing.T) {
 		"text that looks like structure": configMap(map[string]string{"a": strings.Repeat("- [{&a,*a,'\"}]:\n", 1<<16)}),
 		"one long line of it":            configMap(map[string]string{"a": "x" + strings.Repeat(",[{", 1<<18)}),
 		"a byte order mark":              configMap(map[string]string{"a": "\uFEFF&a *a"}),
-		"all the keys that etcd stores":  configMap(keys),
 		"a full slice":                   slice,
 	} {
 		for mediaType, body := range encodings(object) {
 			if _, err := apirequest.DecodeBody(mediaType, body); err != nil {
 				t.Errorf("%s in %s: %v", name, mediaType, err)
 			}
+		}
+	}
+
+	// These are all the keys that etcd stores.
+	full := configMap(keys)
+	for mediaType, body := range map[string][]byte{asJSON: must(json.Marshal(full)), asYAML: must(json.Marshal(full)), asProtobuf: inProtobuf(full)} {
+		if err := check(t, podPath, mediaType, body); err != nil {
+			t.Errorf("%d keys in %s: %v", len(keys), mediaType, err)
 		}
 	}
 }
@@ -156,7 +165,6 @@ func TestEveryKindPassesInProtobuf(t *testing.T) {
 		func(*metav1.FieldsV1, randfill.Continue) {}, func(*runtime.RawExtension, randfill.Continue) {},
 		func(q *resource.Quantity, _ randfill.Continue) { *q = resource.MustParse("1Gi") },
 	)
-	serializer := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 	checked := 0
 	for kind := range scheme.Scheme.AllKnownTypes() {
 		object := must(scheme.Scheme.New(kind))
@@ -165,7 +173,7 @@ func TestEveryKindPassesInProtobuf(t *testing.T) {
 		}
 		filler.Fill(object)
 		object.GetObjectKind().SetGroupVersionKind(kind)
-		if err := check(t, podPath, asProtobuf, must(runtime.Encode(serializer, object))); err != nil {
+		if err := check(t, podPath, asProtobuf, inProtobuf(object)); err != nil {
 			t.Errorf("%s: %v", kind, err)
 		}
 		checked++

@@ -205,12 +205,15 @@ func TestErrorsAtRunTime(t *testing.T) {
 		return patching(fmt.Sprintf("[{'op': 'add', 'path': '%s', 'value': %s}]", path, value))
 	}
 	const huge = "lists.range(1000).all(a, lists.range(1000).all(b, true))"
+	// The race detector slows a loop so much that the time limit would come before the default cost.
+	frugal := func(match string) string { return strings.Replace(dropping(match), "{", "{costLimit: 5000, ", 1) }
 	for options, want := range map[string]string{
-		dropping("node.labels.zone == 'a'"):                                     "no such key: zone; guard it with has()",
-		dropping("object.data.a"):                                               "match: the result has type string, not bool",
-		dropping("1 / (size(object.data) - 1) == 0"):                            "match: at 1:3: it failed: division by zero",
-		dropping(huge):                                                          "cost limit of 100000",
-		dropping(huge + " || true"):                                             "cost limit",
+		dropping("node.labels.zone == 'a'"):          "no such key: zone; guard it with has()",
+		dropping("object.data.a"):                    "match: the result has type string, not bool",
+		dropping("1 / (size(object.data) - 1) == 0"): "match: at 1:3: it failed: division by zero",
+		dropping("size(lists.range(100001)) > 0"):    "cost limit of 100000",
+		frugal(huge):                                                            "cost limit of 5000",
+		frugal(huge + " || true"):                                               "cost limit",
 		patching("object.data"):                                                 "has type map, not list",
 		patching("[object.data.a]"):                                             "operation 0: it is not a map",
 		patching("[{'op': 'set', 'path': '/a'}]"):                               `op is "set"`,

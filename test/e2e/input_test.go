@@ -98,6 +98,28 @@ func TestTheProxyRefusesABodyThatExpands(t *testing.T) {
 			}
 		}
 		refused(http.MethodPatch, "/api/v1/nodes/"+node, jsonPatch, inputtest.JSON()["empty maps"])
+		// The proxy has no need to decode these, and still keeps them from the API server.
+		refused(http.MethodPost, s.core("configmaps"), runtime.ContentTypeYAML, inputtest.YAML()["aliases of a scalar"])
+		refused(http.MethodPut, s.core("configmaps/a"), runtime.ContentTypeYAML, inputtest.YAML()["aliases of a scalar"])
+	})
+}
+
+func TestHeavyBodiesTakeTurns(t *testing.T) {
+	s := newSite(t, "")
+	e := s.join(nil)
+	nobody := s.account(e, "nobody")
+	body := "x:\n" + strings.Repeat("- a: b\n", 60_000)
+	s.staysSmall(e.Process, func() {
+		var requests sync.WaitGroup
+		for range 8 {
+			requests.Go(func() {
+				r, err := s.try(t.Context(), nobody, http.MethodPut, s.core("configmaps/a"), body, "Content-Type", runtime.ContentTypeYAML)
+				if err != nil || r.code != http.StatusForbidden {
+					t.Errorf("got %d, %v", r.code, err)
+				}
+			})
+		}
+		requests.Wait()
 	})
 }
 

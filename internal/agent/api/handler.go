@@ -55,6 +55,7 @@ type Handler struct {
 	reviewer        *reviewer
 	admission       *admission
 	connections     *connections
+	bodies          *apirequest.Gate
 	answers         *prometheus.CounterVec
 	kubelet         *kubelet.Listener
 	kubeletWarnings *rate.Limiter
@@ -64,6 +65,7 @@ type Handler struct {
 func New(opts Options) *Handler {
 	h := &Handler{Options: opts, kubelet: kubelet.NewListener(opts.Store)}
 	h.reviewer = newReviewer(opts)
+	h.bodies = apirequest.NewGate(1)
 	h.admission = &admission{limits: opts.Limits, callers: map[string]*seats{}}
 	h.connections = &connections{limits: opts.Limits, byHolder: map[string]*list.List{}, counted: map[net.Conn]countedAs{}}
 	h.kubeletWarnings = rate.NewLimiter(rate.Every(kubeletWarningEvery), 1)

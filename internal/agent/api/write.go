@@ -28,7 +28,20 @@ func (q *request) readBody() ([]byte, error) {
 	if len(body) > transport.MaxRequestBody {
 		return body, nil
 	}
+	leave, err := q.toDecode(body)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	return body, q.info.CheckBody(q.r.Header, body)
+}
+
+// toDecode makes the heavy bodies of pods take turns. The node's never wait.
+func (q *request) toDecode(body []byte) (leave func(), err error) {
+	if q.caller == q.Store.Node {
+		return func() {}, nil
+	}
+	return q.bodies.Enter(q.r.Context(), q.r.Header, body)
 }
 
 // serveWrite forwards a write once. Without a link it fails at once with 503.
@@ -48,7 +61,13 @@ func (q *request) serveWrite(ctx context.Context) error {
 	}
 	request := q.outgoing(body)
 	if q.info.Name != "" {
+		leave, err := q.toDecode(body)
+		if err != nil {
+			return err
+		}
+		defer leave() // also after a panic
 		q.translate(&request)
+		leave()
 	}
 	write := q.Store.BeginWrite(q.caller, q.info.GVR())
 	response, err := q.do(ctx, request)

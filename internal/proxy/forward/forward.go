@@ -31,6 +31,9 @@ import (
 // timeout is a little over the API server's own, so that its error comes first.
 const timeout = 70 * time.Second
 
+// heavyBodies is how many bodies that are costly to decode a replica works on at once.
+const heavyBodies = 4
+
 // Filters is the running chain; see view.Views.
 type Filters interface {
 	Chain() *filter.Chain
@@ -46,6 +49,7 @@ type Forwarder struct {
 	access     *access.Checker
 	metrics    *metrics.Metrics
 	recent     *lru.Cache[string, []byte]
+	bodies     *apirequest.Gate
 }
 
 // New returns a Forwarder to a cluster.
@@ -56,7 +60,7 @@ func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metr
 	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}
-	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent}, nil
+	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent, apirequest.NewGate(heavyBodies)}, nil
 }
 
 // exchange is one request on its way.
@@ -100,15 +104,28 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	if rest, ok := strings.CutPrefix(x.info.Path, apirequest.ColumnsPath); ok {
 		return x.columns(ctx, rest)
 	}
+	leaveGate, err := x.bodies.Enter(ctx, x.request.Header, x.request.Body)
+	if err != nil {
+		return response, err
+	}
+	defer leaveGate()
+	if err := x.info.CheckBody(x.request.Header, x.request.Body); err != nil {
+		return response, err
+	}
 	if !x.info.Objects() {
+		leaveGate()
 		return x.send(ctx, x.request)
 	}
 	// Filters read JSON. The agent gives its client the form that it asked for.
 	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
 	var warning string
 	x.request.Body, warning = x.guardRequest().WithoutKubeletsResets()
+	guarded := x.guardRequest().Guarded()
+	if !guarded { // only the guard keeps a body decoded
+		leaveGate()
+	}
 	switch {
-	case x.guardRequest().Guarded():
+	case guarded:
 		response, err = x.sendGuarded(ctx)
 	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
 		response, err = x.listUnselected(ctx)

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -42,7 +43,7 @@ func (s *syncer) checkBinding(key cache.Key) {
 }
 
 func (s *syncer) warn(o *cache.Object, reason, message string) {
-	u := s.Cache.Decode(o)
+	u, message := s.Cache.Decode(o), excerpt.Message(message)
 	object := corev1.ObjectReference{
 		APIVersion: u.GetAPIVersion(), Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName(), UID: u.GetUID(),
 	}

@@ -1,9 +1,12 @@
 package guard
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -70,6 +73,26 @@ func equivalent(a, b any) bool {
 	}
 }
 
+// contentHash is the same for values that are equivalent, and 0 for those that are empty.
+func contentHash(value any) (hash uint64) {
+	switch value := value.(type) {
+	case nil:
+	case map[string]any:
+		for key, field := range value {
+			if inner := contentHash(field); inner != 0 {
+				hash += xxhash.Sum64String(fmt.Sprint(key, " ", inner))
+			}
+		}
+	case []any:
+		for _, item := range value {
+			hash = xxhash.Sum64String(fmt.Sprint(hash, contentHash(item)))
+		}
+	default:
+		hash = xxhash.Sum64String(fmt.Sprintf("%T %[1]v", value))
+	}
+	return hash
+}
+
 // restore gives an object back what the restorable filters removed.
 func restore(outcome filter.Outcome, object map[string]any) (_ map[string]any, restored bool) {
 	for _, step := range slices.Backward(outcome.Trace) {
@@ -128,11 +151,24 @@ func restoreList(before, after, body []any) ([]any, bool) {
 	if len(before) != len(after) {
 		return body, false
 	}
+	byContent, byName := map[uint64][]int{}, map[string]int{}
+	for j, item := range after {
+		hash := contentHash(item)
+		byContent[hash] = append(byContent[hash], j)
+	}
+	for j, item := range slices.Backward(after) {
+		byName[cow.String(item, "name")] = j
+	}
 	out, changed := slices.Clone(body), false
 	for i, item := range body {
-		j := slices.IndexFunc(after, func(other any) bool { return equivalent(item, other) })
+		j, candidates := -1, byContent[contentHash(item)]
+		if k := slices.IndexFunc(candidates, func(c int) bool { return equivalent(item, after[c]) }); k >= 0 {
+			j = candidates[k]
+		}
 		if name := cow.String(item, "name"); j < 0 && name != "" {
-			j = slices.IndexFunc(after, func(other any) bool { return cow.String(other, "name") == name })
+			if named, ok := byName[name]; ok {
+				j = named
+			}
 		} else if j < 0 && len(body) == len(after) {
 			j = i
 		}

@@ -70,3 +70,19 @@ func TestRestore(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoringAListCostsInProportionToTheBody(t *testing.T) {
+	var before, after, body []any
+	for i := range 1000 {
+		before = append(before, map[string]any{"ip": fmt.Sprint(i), "stripped": true})
+		after = append(after, map[string]any{"ip": fmt.Sprint(i)})
+		body = append(body, map[string]any{"ip": "other"}, map[string]any{"ip": fmt.Sprint(i), "empty": []any{}})
+	}
+	var restored []any
+	if allocations := testing.AllocsPerRun(1, func() { restored, _ = restoreList(before, after, body) }); allocations > 100*float64(len(body)) {
+		t.Errorf("%d items took %.0f allocations", len(body), allocations)
+	}
+	if got, want := fmt.Sprint(restored[1998:]), "[map[ip:other] map[empty:[] ip:999 stripped:true]]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}

@@ -41,7 +41,7 @@ func (q *request) toDecode(body []byte) (leave func(), err error) {
 	if q.caller == q.Store.Node {
 		return func() {}, nil
 	}
-	return q.bodies.Enter(q.r.Context(), q.r.Header, body)
+	return q.bodies.Enter(q.r.Context(), q.caller.Owner, q.r.Header, body)
 }
 
 // serveWrite forwards a write once. Without a link it fails at once with 503.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -14,7 +15,7 @@ import (
 
 func TestOnlyHeavyBodiesWaitAtTheGate(t *testing.T) {
 	gate, list := apirequest.NewGate(1), "["+strings.Repeat("1,", 20_000)+"1]"
-	leave := must(gate.Enter(t.Context(), http.Header{}, []byte(list)))
+	leave := must(gate.Enter(t.Context(), "first", http.Header{}, []byte(list)))
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	for _, c := range []struct {
@@ -29,11 +30,37 @@ func TestOnlyHeavyBodiesWaitAtTheGate(t *testing.T) {
 		{asProtobuf, inputtest.Protobuf()["fewer, but large"].Text, true},
 		{asProtobuf, inputtest.Envelope("ConfigMap", inputtest.Field(2, inputtest.Field(2, strings.Repeat("x", 1<<20)))), false},
 	} {
-		_, err := gate.Enter(ended, http.Header{"Content-Type": {c.mediaType}}, []byte(c.body))
+		_, err := gate.Enter(ended, "second", http.Header{"Content-Type": {c.mediaType}}, []byte(c.body))
 		if apierrors.IsTooManyRequests(err) != c.waits {
 			t.Errorf("%.20q in %s: got %v", c.body, c.mediaType, err)
 		}
 	}
 	leave()
-	must(gate.Enter(t.Context(), http.Header{}, []byte(list)))()
+	must(gate.Enter(t.Context(), "first", http.Header{}, []byte(list)))()
+}
+
+func TestOneSenderTakesOnePlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, list := apirequest.NewGate(2), []byte("["+strings.Repeat("1,", 20_000)+"1]")
+		entered := make(chan func(), 10)
+		enter := func(sender string) {
+			go func() {
+				if leave, err := gate.Enter(t.Context(), sender, http.Header{}, list); err == nil {
+					entered <- leave
+				}
+			}()
+			synctest.Wait()
+		}
+		for range 5 {
+			enter("greedy")
+		}
+		greedy := len(entered)
+		enter("modest")
+		if greedy != 1 || len(entered) != 2 {
+			t.Fatalf("one sender took %d places, and with another %d are taken", greedy, len(entered))
+		}
+		for range 6 {
+			(<-entered)() // each gets its turn, or the test deadlocks
+		}
+	})
 }

@@ -104,7 +104,7 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	if rest, ok := strings.CutPrefix(x.info.Path, apirequest.ColumnsPath); ok {
 		return x.columns(ctx, rest)
 	}
-	leaveGate, err := x.bodies.Enter(ctx, x.request.Header, x.request.Body)
+	leaveGate, err := x.bodies.Enter(ctx, x.sender(), x.request.Header, x.request.Body)
 	if err != nil {
 		return response, err
 	}
@@ -152,6 +152,14 @@ func (x *exchange) nodeHas(response transport.Response) bool {
 		return false
 	}
 	return hash == responsehash.Of(response.Header, response.Body, x.info.Verb == "list")
+}
+
+// sender tells a node from its pods, which count as one.
+func (x *exchange) sender() string {
+	if x.caller.Token == "" {
+		return x.caller.Node
+	}
+	return x.caller.Node + "/pods"
 }
 
 func (x *exchange) admit() error {

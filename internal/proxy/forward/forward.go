@@ -31,6 +31,9 @@ import (
 // timeout is a little over the API server's own, so that its error comes first.
 const timeout = 70 * time.Second
 
+// heavyBodies is how many bodies that are costly to decode a replica works on at once.
+const heavyBodies = 4
+
 // Filters is the running chain; see view.Views.
 type Filters interface {
 	Chain() *filter.Chain
@@ -47,6 +50,7 @@ type Forwarder struct {
 	metrics    *metrics.Metrics
 	recent     *lru.Cache[string, []byte]
 	edgeLabel  bool
+	bodies     *apirequest.Gate
 }
 
 // New returns a Forwarder to a cluster. With edgeLabel, the Nodes that are
@@ -58,7 +62,7 @@ func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metr
 	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}
-	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent, edgeLabel}, nil
+	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent, edgeLabel, apirequest.NewGate(heavyBodies)}, nil
 }
 
 // exchange is one request on its way.
@@ -102,15 +106,28 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	if rest, ok := strings.CutPrefix(x.info.Path, apirequest.ColumnsPath); ok {
 		return x.columns(ctx, rest)
 	}
+	leaveGate, err := x.bodies.Enter(ctx, x.sender(), x.request.Header, x.request.Body)
+	if err != nil {
+		return response, err
+	}
+	defer leaveGate()
+	if err := x.info.CheckBody(x.request.Header, x.request.Body); err != nil {
+		return response, err
+	}
 	if !x.info.Objects() {
+		leaveGate()
 		return x.send(ctx, x.request)
 	}
 	// Filters read JSON. The agent gives its client the form that it asked for.
 	x.request.Header.Set("Accept", runtime.ContentTypeJSON)
 	var warning string
 	x.request.Body, warning = x.guardRequest().WithoutKubeletsResets()
+	guarded := x.guardRequest().Guarded()
+	if !guarded { // only the guard keeps a body decoded
+		leaveGate()
+	}
 	switch {
-	case x.guardRequest().Guarded():
+	case guarded:
 		response, err = x.sendGuarded(ctx)
 	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
 		response, err = x.listUnselected(ctx)
@@ -137,6 +154,14 @@ func (x *exchange) nodeHas(response transport.Response) bool {
 		return false
 	}
 	return hash == responsehash.Of(response.Header, response.Body, x.info.Verb == "list")
+}
+
+// sender tells a node from its pods, which count as one.
+func (x *exchange) sender() string {
+	if x.caller.Token == "" {
+		return x.caller.Node
+	}
+	return x.caller.Node + "/pods"
 }
 
 func (x *exchange) admit() error {

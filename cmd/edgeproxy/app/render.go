@@ -39,7 +39,8 @@ func newRenderCommand(env *environment) *cobra.Command {
 		Short: "Show objects as a node would see them",
 		Long: `Run a config's filters over manifests, or over a live cluster, and print the
 objects as one node would get them. The manifests also supply the Nodes,
-Services and other objects that filters read.`,
+Services and other objects that filters read. If the config enables
+controllers.nodeGroups, NodeGroups label their Nodes first.`,
 		Example: `  edgeproxy render --config edgeproxy.yaml --node edge-1 -f manifests/
   edgeproxy render --config edgeproxy.yaml --node edge-1 --kubeconfig ~/.kube/config --diff`,
 		Args: noArguments,
@@ -105,6 +106,8 @@ func (f *renderFlags) run(cmd *cobra.Command, env *environment) error {
 		return err
 	}
 
+	note := func(message string) { cmd.PrintErrln("note:", message) }
+	render.NodeGroups{Enabled: cfg.Controllers.NodeGroups.Enabled, Note: note, Warn: warn}.Apply(in)
 	view, err := render.Run(ctx, chain, f.node, in)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -35,9 +36,10 @@ func (r *reader) resolve() {
 	}
 }
 
-// mappings collects the kinds that the CRDs among the objects define, and the built-in ones.
+// mappings collects the kinds that the CRDs among the objects define, NodeGroup and the built-in ones.
 func (r *reader) mappings() map[schema.GroupKind]mapping {
-	defined := map[schema.GroupKind]mapping{}
+	groups := nodegroup.Resource()
+	defined := map[schema.GroupKind]mapping{{Group: groups.Group, Kind: nodegroup.Kind}: {plural: groups.Resource}}
 	for _, o := range r.objects {
 		if o.GroupVersionKind().GroupKind() != (schema.GroupKind{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"}) {
 			continue

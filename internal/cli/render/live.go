@@ -46,8 +46,8 @@ func DefaultResources(steps []filter.Step) []schema.GroupResource {
 	return resources
 }
 
-// Fetch lists from a cluster the objects of resources, and all that the chain
-// reads. Of pods and Nodes, only the node's own are rendered.
+// Fetch lists from a cluster the objects of resources, all that the chain reads,
+// and the NodeGroups. Of pods and Nodes, only the node's own are rendered.
 func Fetch(ctx context.Context, config *rest.Config, chain *filter.Chain, node string,
 	resources []schema.GroupResource, warn func(message string),
 ) (Input, error) {
@@ -55,7 +55,7 @@ func Fetch(ctx context.Context, config *rest.Config, chain *filter.Chain, node s
 	if err != nil {
 		return Input{}, fmt.Errorf("reaching the cluster at %s: %w", config.Host, err)
 	}
-	var in Input
+	in := Input{groups: c.listGroups(ctx)}
 	read := map[schema.GroupResource][]manifest.Object{}
 	for _, resource := range chain.Reads() {
 		objects, err := c.list(ctx, resource, "")

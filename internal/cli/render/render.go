@@ -21,6 +21,8 @@ type Input struct {
 	Objects []manifest.Object
 	// Background objects are only read.
 	Background []manifest.Object
+
+	groups *clusterGroups // nil for manifests, whose NodeGroups are among Objects
 }
 
 // Result is one object with what the chain made of it.

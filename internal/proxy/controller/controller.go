@@ -1,5 +1,4 @@
-// Package controller runs the garbage collector and identity sync in whichever
-// replica leads.
+// Package controller runs the enabled controllers in whichever replica leads.
 package controller
 
 import (
@@ -50,7 +49,7 @@ type Options struct {
 
 // Run stands for leader and, while it leads, runs the enabled controllers. It
 // returns nil when ctx has ended and the Lease is released. With no controller
-// enabled it only registers the metrics, and never calls the cluster.
+// enabled it takes no Lease, and only looks for NodeGroups that label nothing.
 func Run(ctx context.Context, o Options) error {
 	leader := metrics.NewGauge(o.Metrics, "edgeproxy_controller_leader", "1 in the replica that runs the controllers.")
 	controllers, err := enabled(o)
@@ -58,6 +57,17 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	metrics.NewGauge(o.Metrics, "edgeproxy_controllers_enabled", "Controllers that this replica's config turns on.").Set(float64(len(controllers)))
+	if !o.Config.NodeGroups.Enabled {
+		advisor, err := newNodeGroupsAdvisor(o)
+		if err != nil {
+			return err
+		}
+		var advising sync.WaitGroup
+		defer advising.Wait()
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		advising.Go(func() { advisor.Run(ctx) })
+	}
 	if len(controllers) == 0 {
 		<-ctx.Done()
 		return nil

@@ -154,13 +154,15 @@ func TestLosingTheLeaseStopsTheDeletes(t *testing.T) {
 	cut.Store(false) // so that the Lease can be released
 }
 
-func TestWithNothingEnabledNothingIsAsked(t *testing.T) {
+func TestWithNothingEnabledOnlyNodeGroupsAreAskedFor(t *testing.T) {
 	r := start(t, settings(), func(req *http.Request) int {
-		t.Errorf("unexpected request for %s", req.URL)
+		if !listing(groupsPath)(req) {
+			t.Errorf("unexpected request for %s", req.URL)
+		}
 		return http.StatusForbidden
 	})
 	rig.Eventually(t, func() error {
-		for _, name := range []string{leader, sweeps, deleted, syncs, writes, "edgeproxy_identity_queue_depth"} {
+		for _, name := range []string{leader, sweeps, deleted, syncs, writes, "edgeproxy_identity_queue_depth", groupSyncs, groupWrites, groupsNoCRD} {
 			if len(r.metrics().Select(name)) == 0 {
 				return fmt.Errorf("%s has no series", name)
 			}

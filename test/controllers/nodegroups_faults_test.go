@@ -2,12 +2,20 @@ package controllers
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/nodegroups"
+	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -83,30 +91,43 @@ func TestNodeGroupsFollowTheirCRD(t *testing.T) {
 	g := newGroups(t)
 	g.deleteCRD()
 	g.node("till", nodegroup.Label, "leeds", nodegroup.RecordLabel, "leeds")
+	g.node("left", nodegroup.Label, "leeds", nodegroup.RecordLabel, "leeds")
 	g.node("new")
-	var hidden atomic.Bool
-	hidden.Store(true)
-	r := g.start(func(req *http.Request) int {
-		if req.URL.Path == groupsPath && hidden.Load() {
-			return http.StatusNotFound
-		}
-		return 0
-	})
+	r := g.start(nil)
 	r.await(1, groupsNoCRD)
 	r.awaitLog("apply configs/crds/nodegroups.yaml")
 
-	// The CRD and its groups appear together.
+	// The groups come some time after the CRD, as from a backup.
 	g.installCRD()
+	r.await(2, groupSyncs)
+	g.labelled("till=leeds", "left=leeds")
 	g.apply("leeds", "nodes: [till, new]")
-	// The removal of this finalizer keeps the CRD in being for a while after leeds has gone.
+	// Until this finalizer is removed, the CRD is still served although leeds has gone.
 	g.apply("york, finalizers: ["+nodegroup.KubeEdgeFinalizer+"]", "")
-	hidden.Store(false)
 	g.labelled("till=leeds", "new=leeds")
 	r.await(0, groupsNoCRD)
 
 	g.deleteCRD()
 	r.await(1, groupsNoCRD)
 	g.labelled("till=leeds", "new=leeds")
+}
+
+func TestNodeGroupsThatAreNeverRestoredLoseTheirNodes(t *testing.T) {
+	g := newGroups(t)
+	g.deleteCRD()
+	g.node("till", nodegroup.Label, "leeds", nodegroup.RecordLabel, "leeds")
+	r := &replica{t: t, registry: prometheus.NewRegistry()}
+	log := slog.New(slog.DiscardHandler)
+	c := &nodegroups.Controller{
+		Cache: cache.New(g.account.Dynamic, cache.Options{}), Client: g.account.Dynamic, Events: rig.Must(events.New(g.account.Config, log))(t),
+		RestoreGrace: time.Second, Metrics: nodegroups.NewMetrics(r.registry), Log: log,
+	}
+	var running sync.WaitGroup
+	running.Go(func() { c.Run(t.Context()) })
+	t.Cleanup(func() { running.Wait(); c.Cache.Close() })
+	r.await(1, groupsNoCRD)
+	g.installCRD()
+	g.labelled()
 }
 
 func TestNodeGroupsWarnWhileTheControllerIsOff(t *testing.T) {

@@ -75,7 +75,7 @@ func TestNodeInTwoGroups(t *testing.T) {
 	g.labelled("till=second", "fresh=first")
 	g.warned("first:NodeInAnotherGroup", "second:NodeInAnotherGroup")
 
-	g.apply("second", "")
+	g.apply("second", "nodes: []")
 	g.labelled("till=first", "fresh=first")
 	g.status("first", "fresh:Unknown:Succeeded", "till:Unknown:Succeeded")
 	// The move took one write, so the node was never without a group.

@@ -3,6 +3,7 @@ package render
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -129,6 +130,39 @@ func TestRenderFromACluster(t *testing.T) {
 			}
 			return nil
 		})
+	})
+
+	t.Run("NodeGroups", func(t *testing.T) {
+		rig.Check(t, cluster.CreateNode(ctx, "new", nil))
+		slice := []string{"--node", "new", "--resource", "endpointslices.discovery.k8s.io", "--resource", "nodes"}
+		enabledFile := filepath.Join(t.TempDir(), "config.yaml")
+		rig.Check(t, rig.WriteFile(enabledFile, []byte(config+"controllers: {nodeGroups: {enabled: true}}")))
+		enabled := slices.Concat(slice, []string{"--config", enabledFile})
+		check := func(flags []string, group string, addresses []string, said string) {
+			t.Helper()
+			items, stderr := list(t, flags...)
+			gotGroup, got := items["Node new"].Labels[rig.GroupLabel], rig.Addresses(items["EndpointSlice web-1"])
+			if gotGroup != group || !slices.Equal(got, addresses) || !strings.Contains(stderr, said) {
+				t.Errorf("got the group %q, addresses %v and\n%s", gotGroup, got, stderr)
+			}
+		}
+		check(enabled, "", nil, "the cluster has no resource nodegroups.apps.kubeedge.io")
+
+		rig.Check(t, cluster.Apply(ctx, string(rig.Must(os.ReadFile("../../configs/crds/nodegroups.yaml"))(t))))
+		rig.Check(t, cluster.Apply(ctx, "apiVersion: apps.kubeedge.io/v1alpha1\nkind: NodeGroup\nmetadata: {name: two}\nspec: {nodes: [new, b]}"))
+		check(enabled, "two", []string{"10.1.0.2"}, "changes 1 of the Nodes")
+		check(slice, "", nil, "NodeGroup two does not label the Node new")
+
+		// This account may not list NodeGroups.
+		reader := rig.Must(cluster.AsNode("reader"))(t).Kubeconfig
+		rig.Check(t, cluster.Grant(ctx, "reader", rig.User("system:node:reader"),
+			rig.ReadRule("", "nodes", "services", "pods"), rig.ReadRule("discovery.k8s.io", "endpointslices")))
+		if _, stderr, err := run(t, reader, slice...); err != nil || stderr != "" {
+			t.Errorf("with the controller off: got %v\n%s", err, stderr)
+		}
+		if _, stderr, err := run(t, reader, enabled...); err != nil || !strings.Contains(stderr, "Nodes keep the labels that they have") {
+			t.Errorf("with the controller on: got %v\n%s", err, stderr)
+		}
 	})
 
 	t.Run("too few rights", func(t *testing.T) {

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"k8s.io/client-go/dynamic"
 
@@ -18,7 +19,10 @@ func newNodeGroups(o Options) (func(context.Context), error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the controller of NodeGroups: %w", err)
 	}
-	c := &nodegroups.Controller{Cache: o.Cache, Client: client, Events: o.Events, Metrics: series, Log: o.Log.With("controller", "nodeGroups")}
+	c := &nodegroups.Controller{
+		Cache: o.Cache, Client: client, Events: o.Events, RestoreGrace: time.Minute,
+		Metrics: series, Log: o.Log.With("controller", "nodeGroups"),
+	}
 	return c.Run, nil
 }
 

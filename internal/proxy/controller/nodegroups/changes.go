@@ -79,6 +79,7 @@ func (s *syncer) spreadGroup(name string) {
 	old := s.parsed.Replace(name, next)
 	if next != nil {
 		s.touchGroup(next)
+		s.arrived(name)
 	}
 	if old.SelectsAs(next) {
 		return

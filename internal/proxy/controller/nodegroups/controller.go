@@ -15,6 +15,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/workqueue"
 
@@ -38,11 +39,13 @@ var errStale = errors.New("the cached NodeGroup is out of date")
 
 // Controller is the controller of NodeGroups.
 type Controller struct {
-	Cache   *cache.Cache
-	Client  dynamic.Interface // its rate limit bounds the writes
-	Events  *events.Recorder
-	Metrics *Metrics
-	Log     *slog.Logger
+	Cache  *cache.Cache
+	Client dynamic.Interface // its rate limit bounds the writes
+	Events *events.Recorder
+	// RestoreGrace is how long nodes wait for their groups to follow a CRD that was missing.
+	RestoreGrace time.Duration
+	Metrics      *Metrics
+	Log          *slog.Logger
 }
 
 // Run syncs until ctx ends, and rests while the CRD is missing.
@@ -51,19 +54,19 @@ func (c *Controller) Run(ctx context.Context) {
 	defer from.release()
 	defer c.Metrics.missingCRD.Set(0)
 
-	reported := false
+	wasMissing := false
 	for pause(ctx, pollInterval) {
 		missing := from.groups.Synced() && !from.groups.Installed()
-		if missing && !reported {
-			reported = true
+		if missing && !wasMissing {
+			wasMissing = true
 			c.Metrics.missingCRD.Set(1)
 			c.Log.Warn("the CRD of NodeGroups is not installed, so nodes keep the labels that they have; apply configs/crds/nodegroups.yaml")
 		}
 		if from.usable() {
-			reported = false
 			c.Metrics.missingCRD.Set(0)
 			c.Log.Info("syncing NodeGroups")
-			c.sync(ctx, from)
+			c.sync(ctx, from, wasMissing)
+			wasMissing = false
 		}
 	}
 }
@@ -91,12 +94,15 @@ type syncer struct {
 
 	confirmed *utilcache.Expiring // see confirm
 
+	graceEnds time.Time
+
 	mu       sync.Mutex
+	awaited  sets.Set[string]  // groups that nodes' records name, and that have not appeared since the CRD did
 	refusals map[string]string // by node, why the API server refused its labels
 }
 
 // sync looks at everything once and then follows changes, while the stores are usable.
-func (c *Controller) sync(ctx context.Context, from stores) {
+func (c *Controller) sync(ctx context.Context, from stores, crdIsNew bool) {
 	newQueue := func() nameQueue {
 		return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](minRetry, maxRetry))
 	}
@@ -104,6 +110,7 @@ func (c *Controller) sync(ctx context.Context, from stores) {
 		Controller: c, stores: from, warner: warner{c.Events, c.Log},
 		changes: workqueue.NewTyped[change](), nodeQueue: newQueue(), statusQueue: newQueue(),
 		confirmed: utilcache.NewExpiring(), refusals: map[string]string{},
+		awaited: sets.New[string](), graceEnds: time.Now().Add(c.RestoreGrace),
 	}
 	defer c.Cache.Listen(s.observe)()
 	// Every group is read before any node is labelled, so that the strongest claim wins.
@@ -112,8 +119,13 @@ func (c *Controller) sync(ctx context.Context, from stores) {
 	}
 	// These may have left their groups while nobody led.
 	for _, node := range s.nodes.List(cache.Query{}) {
-		if _, ok := node.Labels()[nodegroup.RecordLabel]; ok {
-			s.nodeQueue.Add(node.Key().Name)
+		group, recorded := node.Labels()[nodegroup.RecordLabel]
+		if !recorded {
+			continue
+		}
+		s.nodeQueue.Add(node.Key().Name)
+		if crdIsNew && s.parsed.Get(group) == nil {
+			s.awaited.Insert(group)
 		}
 	}
 

@@ -37,6 +37,10 @@ func (s *syncer) syncNode(ctx context.Context, name string) error {
 
 	leaves := !node.LabelledByOthers() && node.Recorded() != "" && node.Recorded() != group
 	if leaves {
+		if wait := s.graceLeft(node.Recorded()); wait > 0 {
+			s.nodeQueue.AddAfter(name, wait)
+			return nil
+		}
 		if recorded.Selects(node) {
 			return errStale
 		}
@@ -113,6 +117,30 @@ func (s *syncer) confirmCRD(ctx context.Context) error {
 		return fmt.Errorf("reading the CRD of NodeGroups: %w", err)
 	}
 	return nil
+}
+
+// graceLeft returns how much longer a group's nodes wait for it to be restored.
+func (s *syncer) graceLeft(group string) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.awaited.Has(group) {
+		return 0
+	}
+	return time.Until(s.graceEnds)
+}
+
+// arrived ends the wait for a group, and queues the nodes that waited.
+func (s *syncer) arrived(group string) {
+	s.mu.Lock()
+	awaited := s.awaited.Has(group)
+	s.awaited.Delete(group)
+	s.mu.Unlock()
+	if !awaited {
+		return
+	}
+	for name := range s.nodes.Names(cache.LabelMatch{Key: nodegroup.RecordLabel, Value: group}) {
+		s.nodeQueue.Add(name)
+	}
 }
 
 // setRefusal records for the groups' status why a node cannot be labelled, or with "" that it can.

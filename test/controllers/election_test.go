@@ -46,7 +46,7 @@ func TestOneReplicaActsAndTheOtherTakesOver(t *testing.T) {
 	second := start(t, c, func(req *http.Request) int {
 		if aboutTheLease(req) {
 			looks.Add(1)
-		} else {
+		} else if !listing(groupsPath)(req) { // every replica looks for NodeGroups that label nothing
 			otherRequests.Add(1)
 		}
 		return 0

@@ -27,6 +27,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/nodegroups"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/internal/proxy/failover"
 	"edgeproxy.io/edgeproxy/internal/proxy/forward"
@@ -187,6 +188,9 @@ func newProxy(opts Options) (p *proxy, err error) {
 	})
 	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics, cfg.EdgeLabel); err != nil {
 		return nil, err
+	}
+	if cfg.Controllers.NodeGroups.Enabled {
+		p.forwarder.DecidesGroup = nodegroups.NewDeciders(p.cache).Has
 	}
 	p.server, err = transport.NewServer(transport.ServerOptions{
 		Handler: struct {

@@ -97,7 +97,7 @@ func TestInstall(t *testing.T) {
 			right{account, "impersonate", "", "serviceaccounts", ""},
 			right{account, "update", "coordination.k8s.io", "leases", "another"},
 			right{account, "create", "", "pods", ""},
-			right{account, "patch", "", "nodes", ""},
+			right{account, "delete", "", "nodes", ""},
 			right{account, "update", certificates, "certificatesigningrequests/approval", ""})
 
 		s.install(t, "-f", everything, "--set", "config.controllers.garbageCollector.dryRun=true")

@@ -43,6 +43,9 @@ type Filters interface {
 
 // Forwarder answers forwarded requests.
 type Forwarder struct {
+	// DecidesGroup is that of guard.Request. It may be set before the first request.
+	DecidesGroup func(label string) bool
+
 	server     string
 	transports access.Transports
 	filters    Filters
@@ -62,7 +65,10 @@ func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metr
 	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}
-	return &Forwarder{strings.TrimSuffix(server.String(), "/"), transports, filters, checker, m, recent, edgeLabel, apirequest.NewGate(heavyBodies)}, nil
+	return &Forwarder{
+		server: strings.TrimSuffix(server.String(), "/"), transports: transports, filters: filters, access: checker,
+		metrics: m, recent: recent, edgeLabel: edgeLabel, bodies: apirequest.NewGate(heavyBodies),
+	}, nil
 }
 
 // exchange is one request on its way.

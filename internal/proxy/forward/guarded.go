@@ -35,6 +35,7 @@ const (
 func (x *exchange) guardRequest() guard.Request {
 	return guard.Request{
 		Info: x.info, Header: x.request.Header, Body: x.request.Body, ByNode: x.caller.Token == "", Chain: x.chain, EdgeLabel: x.edgeLabel,
+		DecidesGroup: x.DecidesGroup,
 	}
 }
 

@@ -17,6 +17,7 @@ config:
   controllers:
     garbageCollector: {enabled: true, period: 300ms, minimumAge: 1s, referrers: [replicationcontrollers]}
     identitySync: {enabled: true}
+    nodeGroups: {enabled: true}
 rbac:
   extraResources: [ingresses.networking.k8s.io]
   nodes:

@@ -36,6 +36,8 @@ type Request struct {
 	Chain  *filter.Chain
 	// EdgeLabel says that Nodes get and keep the edge label.
 	EdgeLabel bool
+	// DecidesGroup, if set, reports whether a label can decide a node's NodeGroup.
+	DecidesGroup func(label string) bool
 }
 
 // State is what the proxy knows of the object that a request names.

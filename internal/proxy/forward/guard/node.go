@@ -25,8 +25,11 @@ func (r Request) decidesView(field, key string) bool {
 	if field == "annotation" {
 		return r.Chain.ReadsNodeAnnotation(key)
 	}
+	isRead := func(label string) bool {
+		return r.Chain.ReadsNodeLabel(label) || r.DecidesGroup != nil && r.DecidesGroup(label)
+	}
 	copied := copiedTo(key)
-	return r.Chain.ReadsNodeLabel(key) || copied != "" && r.Chain.ReadsNodeLabel(copied)
+	return isRead(key) || copied != "" && isRead(copied)
 }
 
 // copiedTo returns the label that the cluster's node controllers keep equal to this one, or "".

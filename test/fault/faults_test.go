@@ -105,7 +105,15 @@ func (f *fleet) round(t *testing.T, random *rand.Rand, hand []faultKind) *check.
 	pause(ctx, 2*time.Second) // the recovery, too, happens under churn
 	err = errors.Join(err, stopChurn())
 	stopWorkload()
-	rig.Check(t, err)
+	if err != nil {
+		var others strings.Builder
+		f.with(func(h *check.History) {
+			for _, fault := range h.Faults {
+				fmt.Fprintf(&others, "\n%9.3fs %s %s, until %.3fs", fault.From.Seconds(), fault.Kind, fault.Target, fault.To.Seconds())
+			}
+		})
+		t.Fatalf("%v\nthe round's other faults:%s", err, &others)
+	}
 	for key, state := range before {
 		if key.Resource == check.Access && !state.Exists {
 			rig.Check(t, f.setAccess(ctx, key.Name, true))

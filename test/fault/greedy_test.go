@@ -58,6 +58,8 @@ func configMapsIn(namespace string, clients *rig.Clients) *rest.Request {
 // greedyPods sets three pods on a node that each want more than the node may have.
 // The node and a modest pod make their demands once that has gone on for a while.
 func (in *injection) greedyPods(ctx context.Context) (string, error) {
+	// Beside these pods, an API server can take minutes to start on a loaded machine.
+	defer in.take(&in.clusterTurn)()
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	defer workers.Wait()

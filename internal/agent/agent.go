@@ -57,6 +57,7 @@ type agent struct {
 	roots       *certs.Pool
 	ca          *localca.CA
 	disk        *disk.Store
+	storeSize   *fileSize
 	store       *store.Store
 	events      *events.Queue
 	link        *link
@@ -77,6 +78,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.disk.Close()) }()
+	a.storeSize = newFileSize(filepath.Join(a.DataDir, storeFile))
 	if a.ca, err = localca.Open(a.DataDir, a.Log); err != nil {
 		return err
 	}

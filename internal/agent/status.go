@@ -2,8 +2,6 @@ package agent
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -66,8 +64,8 @@ func (a *agent) status() agentstatus.Report {
 	}
 	report.Link.CutOff = a.link.cutOff.Load().Cause
 	report.Store.Collections, report.Store.Objects = a.store.Size()
-	if file, err := os.Stat(filepath.Join(a.DataDir, storeFile)); err == nil {
-		report.Store.Bytes = file.Size()
+	if size, err := a.storeSize.get(); err == nil {
+		report.Store.Bytes = size
 	} else if report.Store.Error == "" {
 		report.Store.Error = err.Error()
 	}

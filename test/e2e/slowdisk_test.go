@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
+	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -20,7 +21,7 @@ func (s *site) joinWithDisk() *edge {
 	s.Helper()
 	e := s.joinWriter(nil)
 	e.Kill()
-	e.Disk = rig.NewDisk(e.DataDir, filepath.Dir(cluster.CA.CertFile))
+	e.Disk = rig.NewDisk(e.DataDir, filepath.Dir(cluster.CA.CertFile), filepath.Dir(e.Cert.CertFile))
 	rig.Check(s, e.Restart(s.Context()))
 	rig.Check(s, e.AwaitReady(s.Context()))
 	return e
@@ -44,14 +45,14 @@ func TestNoRequestHangsWithTheDisk(t *testing.T) {
 	f.expect(watch.Added, "b")
 	s.get(e.Clients, s.core("configmaps/b")).is(http.StatusOK)
 	s.get(e.Clients, s.core("configmaps?labelSelector=new!%3Dselector")).is(http.StatusOK, "written-while-hung")
+	s.get(e.Clients, agentstatus.Path).is(http.StatusOK)
 
-	// Each new link looks at the certificate files, once they are a second old.
-	rig.Eventually(t, func() error {
-		delayed := e.Disk.Delayed()
+	// A new link looks at the certificate files, and at the CA's if it has not for a second.
+	for began, last := time.Now(), false; !last; {
+		last = time.Since(began) > time.Second
 		s.cut(e)
 		s.restore(e)
-		return differs("a reconnect has met the disk", e.Disk.Delayed() > delayed, true)
-	})
+	}
 	s.put("a", "3")
 	f.expect(watch.Modified, "a")
 

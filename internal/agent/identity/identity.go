@@ -45,12 +45,16 @@ type Identity struct {
 	tokenFile string
 	client    *client
 	log       *slog.Logger
+	reloader  *certs.Reloader
 
+	// mu is never held while waiting for the disk.
 	mu      sync.Mutex
 	current *tls.Certificate // nil until there is one
 	// onDisk is what the files last held. It trails current while they cannot
 	// be written, and only a change to it counts as a rotation.
 	onDisk *x509.Certificate
+	// noToken says why the token file was unusable when it was last read.
+	noToken error
 }
 
 // New reads the node's certificate, or makes sure that Run can ask for
@@ -61,6 +65,7 @@ func New(o Options) (*Identity, error) {
 		return nil, err
 	}
 	id := &Identity{files: files{cert: o.CertFile, key: o.KeyFile}, tokenFile: o.TokenFile, client: client, log: o.Log}
+	id.reloader = certs.NewReloader(id.reload)
 	pair, _, loadErr := id.files.load()
 	if loadErr == nil {
 		id.current, id.onDisk = pair, pair.Leaf
@@ -105,11 +110,11 @@ func chooseName(o Options, leaf *x509.Certificate) (string, error) {
 func (id *Identity) Node() string { return id.node }
 
 // Certificate returns the current certificate, with Leaf set. It reads the
-// files, so call it once per connection.
+// files, unless the disk is slow, so call it once per connection.
 func (id *Identity) Certificate() (*tls.Certificate, error) {
+	id.reloader.Reload()
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	id.reload()
 	if id.current == nil {
 		return nil, fmt.Errorf("node %s has no certificate yet. %s", id.node, id.advice())
 	}
@@ -121,15 +126,19 @@ func (id *Identity) Certificate() (*tls.Certificate, error) {
 }
 
 func (id *Identity) advice() string {
-	if _, err := readToken(id.tokenFile); err != nil {
-		return fmt.Sprintf("It cannot enrol: %v. %s", err, howToEnrol)
+	if id.noToken != nil {
+		return fmt.Sprintf("It cannot enrol: %v. %s", id.noToken, howToEnrol)
 	}
 	return "It is enrolling with the token in " + id.tokenFile + "; the agent's log says how far that has come"
 }
 
-// reload takes over files that someone else has rotated. The caller holds mu.
+// reload takes over files that someone else has rotated.
 func (id *Identity) reload() {
+	_, noToken := readToken(id.tokenFile)
 	pair, _, err := id.files.load()
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	id.noToken = noToken
 	if err != nil || pair.Leaf.Equal(id.onDisk) {
 		return // Files that are half-written are whole a moment later.
 	}

@@ -79,7 +79,7 @@ func TestAutonomyWaitsForAMissingNode(t *testing.T) {
 
 	before := r.metric(autonomySyncs)
 	rig.Check(t, cluster.Client.CoreV1().Nodes().Delete(t.Context(), a.nodeName("edge"), atOnce()))
-	r.await(before+1, autonomySyncs)
+	r.awaitAutonomySyncs(before + 1)
 	a.requirePatches(2)
 	a.addNode("edge", "")
 	a.tolerate(stockTolerations, "p")
@@ -140,7 +140,7 @@ func TestAutonomyWritesOnlyToWhatItRead(t *testing.T) {
 	a.delete(core("pods"), "p")
 	a.addPod("p", "cloud", "", outageTolerations(7, 7))
 	g.answer(0)
-	r.await(before+1, autonomySyncs, "result", "success")
+	r.awaitAutonomySyncs(before+1, "result", "success")
 	if pod := a.getPod("p"); tolerationsOf(pod) != "not-ready=7 unreachable=7" || len(pod.Annotations) > 0 {
 		t.Errorf("the new pod tolerates %q and has %v", tolerationsOf(pod), pod.Annotations)
 	}

@@ -143,6 +143,17 @@ func (a autonomyTest) requirePatches(want int64) {
 	}
 }
 
+// awaitAutonomySyncs waits for at least so many checks.
+func (r *replica) awaitAutonomySyncs(least float64, labelPairs ...string) {
+	r.t.Helper()
+	rig.Eventually(r.t, func() error {
+		if got := r.metric(autonomySyncs, labelPairs...); got < least {
+			return fmt.Errorf("%g checks%v, want at least %g", got, labelPairs, least)
+		}
+		return nil
+	})
+}
+
 // awaitNodeWarning waits for an Event about a Node.
 func (a autonomyTest) awaitNodeWarning(node, reason, text string) {
 	a.t.Helper()

@@ -136,7 +136,10 @@ func TestAutonomyWorksInProportion(t *testing.T) {
 			a.patchPod(fmt.Sprintf("p%d-%d", n, p), "metadata: {labels: {other: x}, annotations: {other: x}}")
 		}
 	}
-	// This change and its writes come after all those in both watches.
+	// These two changes come after all those, each in its own watch.
+	a.patchPod("p1-0", `metadata: {annotations: {edgeproxy.io/autonomy: "true"}}`)
+	checks++
+	r.await(float64(checks), autonomySyncs)
 	a.setDuration("0", "1h")
 	r.await((nodes+1)*podsEach, autonomyWrites)
 	r.await(float64(checks+2*podsEach), autonomySyncs)

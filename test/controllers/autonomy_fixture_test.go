@@ -38,12 +38,13 @@ const (
 // autonomyTest has a namespace, and nodes whose names begin with the namespace's.
 type autonomyTest struct {
 	namespace
-	cluster *rig.Cluster
-	patches *atomic.Int64 // that its replicas have tried
+	cluster      *rig.Cluster
+	patches      *atomic.Int64 // that its replicas have tried
+	nodeSelector string        // if not the default
 }
 
 func newAutonomyTest(t *testing.T) autonomyTest {
-	return autonomyTest{newNamespace(t), cluster, new(atomic.Int64)}
+	return autonomyTest{namespace: newNamespace(t), cluster: cluster, patches: new(atomic.Int64)}
 }
 
 // start runs the controller with its own rights and the Lease's, and no others.
@@ -60,6 +61,7 @@ subjects: [{kind: ServiceAccount, name: autonomy-only, namespace: kube-system}]`
 	token := rig.Must(cluster.ServiceAccountToken(t.Context(), "kube-system", "autonomy-only"))(t)
 	c := settings()
 	c.Autonomy.Enabled, c.Autonomy.Duration.Duration = true, duration
+	c.Autonomy.NodeSelector = cmp.Or(a.nodeSelector, c.Autonomy.NodeSelector)
 	return startWith(t, rig.Must(cluster.WithToken(token))(t).Config, c, func(req *http.Request) int {
 		if req.Method == http.MethodPatch {
 			a.patches.Add(1)

@@ -2,6 +2,9 @@ package controllers
 
 import (
 	"fmt"
+	"os"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +47,27 @@ func TestAutonomyFollowsTheSelection(t *testing.T) {
 	if annotations := a.getPod("plain").Annotations; len(annotations) > 0 {
 		t.Errorf("the pod is left with %v", annotations)
 	}
+}
+
+func TestAutonomyIsTurnedOffAsTheManualSays(t *testing.T) {
+	page := string(rig.Must(os.ReadFile("../../docs/workloads/autonomy.md"))(t))
+	steps := regexp.MustCompile("(?s)no node has, such as `(.*?)`.*`kubectl (annotate .*?)`").FindStringSubmatch(page)
+	if steps == nil {
+		t.Fatal("the page lacks the steps")
+	}
+	a := newAutonomyTest(t)
+	a.addNode("edge", autonomySelects+", annotations: {"+autonomyDuration+": '0'}")
+	a.addPod("plain", "edge", "", "")
+	a.addPod("opted-in", "edge", "labels: {app-offline.kubeedge.io: autonomy}", "")
+	r := a.start(0, nil)
+	a.tolerate(unlimitedTolerations, "plain", "opted-in")
+	r.stop()
+
+	a.nodeSelector = steps[1]
+	r = a.start(0, nil)
+	rig.Must(cluster.Kubectl(t.Context(), strings.Fields(steps[2])...))(t)
+	a.tolerate(stockTolerations, "plain", "opted-in")
+	r.await(0, autonomyPods)
 }
 
 func TestAutonomyTakesOpenYurtsAnnotations(t *testing.T) {

@@ -33,7 +33,6 @@ func TestAutonomy(t *testing.T) {
 	c.joinDirectly(t, "cloud-alive", kubelet)
 	cloudLink := c.joinDirectly(t, "cloud-1", kubelet)
 	e := c.join(t, rig.AgentOptions{Node: "edge-1"}, kubelet)
-	rig.Check(t, c.LabelNode(t.Context(), e.Name, "edgeproxy.io/edge", "true"))
 	untainted := func(node *corev1.Node) bool { return nodeReady(node) && len(node.Spec.Taints) == 0 }
 	c.awaitNode(t, e.Name, "untainted", untainted)
 	c.awaitNode(t, "cloud-1", "untainted", untainted)

@@ -80,7 +80,8 @@ rbac:
     proxier: false
 
 crds:
-  # Install the identity CRDs when the identity filter or identitySync is on.
+  # Install the identity CRDs when the identity filter or identitySync is on, and
+  # that of NodeGroups when nodeGroups is.
   install: true
 
 podDisruptionBudget:

@@ -18,6 +18,7 @@ config:
     garbageCollector: {enabled: true, period: 300ms, minimumAge: 1s, referrers: [replicationcontrollers]}
     identitySync: {enabled: true}
     nodeGroups: {enabled: true}
+    autonomy: {enabled: true}
 rbac:
   extraResources: [ingresses.networking.k8s.io]
   nodes:

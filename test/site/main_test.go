@@ -35,7 +35,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestSites(t *testing.T) {
-	world := noderig.NewWorld(t, noderig.WorldOptions{})
+	world := noderig.NewWorld(t, noderig.WorldOptions{
+		Proxy: rig.ProxyOptions{Config: "controllers: {leaderElection: {leaseDuration: 1m}, rollout: {enabled: true}}"},
+	})
 	scenarios := []struct {
 		name string // also of its namespace and its site
 		run  func(scenario)

@@ -18,6 +18,7 @@ import (
 )
 
 // outages: the cluster's verdict on a silent site never costs that site a request.
+// Nor does a roll-out that begins while the site is offline.
 func (s scenario) outages() {
 	const (
 		firstOutage  = 2 * time.Minute
@@ -27,9 +28,10 @@ func (s scenario) outages() {
 	)
 	ctx := s.Context()
 	// When every node is silent, the cluster blames itself.
-	s.world.NewSite(s, noderig.SiteOptions{Name: s.namespace + "-bystander"})
+	bystander := s.world.NewSite(s, noderig.SiteOptions{Name: s.namespace + "-bystander"})
 	site := s.newSite(noderig.SiteOptions{Nodes: 2})
 	here, there := site.Nodes[0], site.Nodes[1]
+	till := s.newDaemonSet("till", site, bystander)
 	near, far := s.newService("near"), s.newService("far")
 	// Each Service has one pod, of the same name.
 	addresses := map[string]string{near.name: s.startWeb(here, near, near.name), far.name: s.startWeb(there, far, far.name)}
@@ -37,11 +39,14 @@ func (s scenario) outages() {
 	for name, address := range addresses {
 		s.awaitRules(here, name, address)
 	}
+	till.awaitServing(site, "v1")
+	till.awaitServing(bystander, "v1")
 	s.await("the name resolves", func() error { return far.resolve(ctx, client) })
 
 	load := s.startLoad(map[string]func(context.Context) error{
 		"the Service on the client's node": func(ctx context.Context) error { return near.call(ctx, client, near.name) },
 		"the Service on the other node":    func(ctx context.Context) error { return far.call(ctx, client, far.name) },
+		"the DaemonSet's Service":          func(ctx context.Context) error { return till.call(ctx, client) },
 		"the look-up":                      func(ctx context.Context) error { return near.resolve(ctx, client) },
 	})
 
@@ -67,8 +72,14 @@ func (s scenario) outages() {
 		s.awaitUnreachable(node, true)
 	}
 
+	load.enter("the roll-out without the site")
+	till.setVersion("v2")
+	till.awaitServing(bystander, "v2")
+	till.awaitLeftAlone(site, "v1")
+
 	load.enter("the final return")
 	s.goOnline(site)
+	returned := time.Now()
 	for _, node := range site.Nodes {
 		s.awaitUnreachable(node, false)
 	}
@@ -82,7 +93,10 @@ func (s scenario) outages() {
 	s.awaitPod("client", true)
 
 	load.enter("afterwards")
-	s.pass(afterwards)
+	back := time.Now()
+	till.awaitServing(site, "v2")
+	s.measured("from the site's return to the end of its roll-out", time.Since(returned), time.Minute)
+	s.pass(afterwards - time.Since(back))
 }
 
 // returnBriefly gives each node its link for d. Agents try to connect up to

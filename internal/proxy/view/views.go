@@ -119,6 +119,14 @@ func (v *Views) Chain() *filter.Chain {
 	return nil
 }
 
+// Steps returns the steps of the running chain, if there is one. They must not be changed.
+func (v *Views) Steps() (steps []filter.Step, running bool) {
+	if cs := v.current.Load(); cs != nil {
+		return cs.steps, true
+	}
+	return nil, false
+}
+
 // SetChain waits until all that steps read is synced, and then puts them in
 // place of the running chain. Each object that a node is sent has been through
 // one whole chain, the old or the new. On an error the old one stays.

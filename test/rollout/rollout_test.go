@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -120,12 +121,12 @@ func TestANewLeaderCarriesOn(t *testing.T) {
 	rig.Check(t, first.Stop(t.Context()))
 
 	t.Log("it starts between the old pod's end and the new one's creation")
-	quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "no-pods"}}
-	rig.Check(t, cluster.Apply(t.Context(), "{apiVersion: v1, kind: ResourceQuota, metadata: {namespace: leader, name: no-pods}, spec: {hard: {pods: 0}}}"))
+	accounts := cluster.Client.CoreV1().ServiceAccounts(f.namespace)
+	rig.Check(t, accounts.Delete(t.Context(), "default", metav1.DeleteOptions{}))
 	rig.Eventually(t, func() error {
-		probe := &corev1.Pod{ObjectMeta: quota.ObjectMeta, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "app"}}}}
+		probe := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "app"}}}}
 		if _, err := cluster.Client.CoreV1().Pods(f.namespace).Create(t.Context(), probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err == nil {
-			return fmt.Errorf("the quota %s does not apply yet", quota.Name)
+			return errors.New("pods can still be created without their service account")
 		}
 		return nil
 	})
@@ -135,7 +136,7 @@ func TestANewLeaderCarriesOn(t *testing.T) {
 	awaitLaterRound(t, "leader-marker")
 	f.expect("a2=v1 b1=v2")
 
-	rig.Check(t, cluster.Client.CoreV1().ResourceQuotas(f.namespace).Delete(t.Context(), quota.Name, metav1.DeleteOptions{}))
+	rig.Must(accounts.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{}))(t)
 	f.apply("v2", asking("100%")+", touched: again") // ends the DaemonSet controller's back-off
 	f.awaitAll("v2")
 }

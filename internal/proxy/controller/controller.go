@@ -41,7 +41,8 @@ type Options struct {
 	Cache   *cache.Cache
 	Events  *events.Recorder
 	Metrics prometheus.Registerer
-	// GroupLabels returns the keys of the labels that name a node's groups.
+	// GroupLabels returns the keys of the labels that name a node's groups, or nil
+	// while they are not known.
 	GroupLabels func() []string
 	Replica     string // shown in the Lease; need not be unique
 	Log         *slog.Logger

@@ -19,6 +19,7 @@ config:
     identitySync: {enabled: true}
     nodeGroups: {enabled: true}
     autonomy: {enabled: true}
+    rollout: {enabled: true}
 rbac:
   extraResources: [ingresses.networking.k8s.io]
   nodes:

@@ -61,6 +61,7 @@ type Client struct {
 
 	mu            sync.Mutex  // guards the rest
 	conn          *connection // nil while the link is down
+	limits        Limits      // of the last proxy
 	subscriptions map[*Subscription]bool
 }
 

@@ -12,7 +12,6 @@ import (
 type connection struct {
 	client *Client
 	link   *link
-	limits Limits // the proxy's
 	gate   *callGate
 	batch  incomingBatch // used only by the goroutine that reads the link
 
@@ -31,12 +30,12 @@ func (c *Client) attach(l *link, t terms) *connection {
 	l.maxQueued += maxCalls * MaxRequestBody // the gate bounds those, and they must not end the link
 	limits := t.limits.withDefaults()
 	conn := &connection{
-		client: c, link: l, limits: limits, gate: newCallGate(limits.RequestsPerSecond),
+		client: c, link: l, gate: newCallGate(limits.RequestsPerSecond),
 		streams: map[uint64]*Subscription{}, calls: map[uint64]*call{},
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.conn = conn
+	c.conn, c.limits = conn, limits
 	batches := map[caller][]byte{}
 	for s := range c.subscriptions {
 		if s.refused {

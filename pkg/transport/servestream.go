@@ -25,9 +25,9 @@ func (s *Session) handleSubscribe(body *scanner) error {
 	case size > maxSubscribe:
 		err = apierrors.NewBadRequest(fmt.Sprintf("the selectors and token of a subscription may take %d bytes", maxSubscribe))
 	case len(s.streams) >= limits.Subscriptions:
-		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions", limits.Subscriptions)
+		err = s.overLimit("subscriptions", outOfSubscriptions+"%d subscriptions", limits.Subscriptions)
 	case who != nodeCaller && s.tokenStreams >= shared(limits.Subscriptions):
-		err = s.overLimit("subscriptions", "has reached its limit of %d subscriptions for pods", shared(limits.Subscriptions))
+		err = s.overLimit("subscriptions", outOfSubscriptions+"%d subscriptions for pods", shared(limits.Subscriptions))
 	case !allow(s.state.subscribes, who):
 		err = s.overLimit("subscribes", "subscribes more than %d times a second", limits.SubscribesPerSecond)
 	}

@@ -142,7 +142,7 @@ func TestTheProxyReservesSubscriptionsForTheNode(t *testing.T) {
 			defer p.client.Subscribe(SubscribeOptions{Query: testQuery, Token: c.token, Sink: sink}).Close()
 		}
 		p.settle()
-		if _, syncs, failures := sink.state(); syncs != c.want || !apierrors.IsTooManyRequests(failures[0]) {
+		if _, syncs, failures := sink.state(); syncs != c.want || !OutOfSubscriptions(failures[0]) {
 			t.Errorf("%q got %d subscriptions and %v, want %d", c.token, syncs, failures, c.want)
 		}
 	}

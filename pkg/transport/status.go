@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,4 +57,12 @@ func endRecord(stream uint64, err error) []byte {
 func Transient(err error) bool {
 	code := statusOf(err).Code
 	return code == http.StatusTooManyRequests || code >= http.StatusInternalServerError
+}
+
+// outOfSubscriptions is in every release's refusal of one subscription too many.
+const outOfSubscriptions = "has reached its limit of "
+
+// OutOfSubscriptions reports whether a subscription failed because the node has as many as the proxy allows.
+func OutOfSubscriptions(err error) bool {
+	return apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), outOfSubscriptions)
 }

@@ -71,15 +71,11 @@ func (c *Client) Subscribe(opts SubscribeOptions) *Subscription {
 }
 
 // SubscriptionLimits returns how many subscriptions the proxy allows the node, and how
-// many of them may have a token. Without the proxy's word they are its defaults.
+// many of them may have a token. Without a link they are the last proxy's, or the defaults.
 func (c *Client) SubscriptionLimits() (all, withToken int) {
-	var limits Limits
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.conn != nil {
-		limits = c.conn.limits
-	}
-	all = limits.withDefaults().Subscriptions
+	all = c.limits.withDefaults().Subscriptions
 	return all, shared(all)
 }
 

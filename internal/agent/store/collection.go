@@ -35,8 +35,9 @@ type Collection struct {
 	subscription *transport.Subscription
 	subscribed   time.Time
 	subscriptionTokens
-	failure error // why the subscription is not running, if that is known
-	barred  bool  // it only keeps the place of one that was too large
+	failure    error // why the subscription is not running, if that is known
+	crowdedOut int   // how often in a row the proxy has had no room for it
+	barred     bool  // it only keeps the place of one that was too large
 
 	// upstream is exactly what the proxy sent. It alone is resumed from, and stored.
 	upstream      map[types.NamespacedName]transport.Item

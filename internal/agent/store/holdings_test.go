@@ -217,3 +217,35 @@ func TestAnOwnersTokensAreBounded(t *testing.T) {
 		}
 	}
 }
+
+func TestAfterAnOutageTheSubscriptionsFitTheLinkAgain(t *testing.T) {
+	b := newBench(t)
+	b.Link = fewStreams{b.Link}
+	b.openMany(node, 20, false)
+	b.openMany(pod, 100, false)
+	b.LinkChanged(transport.ErrOffline)
+	b.openMany(pod, 100, false)
+	b.expectStreams(pod, 100)
+	b.LinkChanged(nil)
+	if u := b.usage(); u.all != 40 {
+		t.Errorf("%d subscriptions are resumed on a link for 40", u.all)
+	}
+}
+
+func TestAReaderWaitsForRoomThatIsOnItsWay(t *testing.T) {
+	b := newBench(t)
+	b.Link = fewStreams{b.Link}
+	b.openMany(pod, 30, true)
+	b.openMany(node, 9, true)
+	c := b.newCollection(collectionKey{node.Owner, things})
+	c.readers++
+	c.subscribe("")
+
+	throttled, full := apierrors.NewTooManyRequests("slow down", 1), apierrors.NewTooManyRequests("node n has reached its limit of 40 subscriptions", 1)
+	for i, step := range []struct{ refusal, want error }{{full, nil}, {throttled, throttled}, {full, nil}, {full, nil}, {full, full}} {
+		sink{c}.Failed(step.refusal)
+		if _, err := c.ready(); !errors.Is(err, step.want) {
+			t.Errorf("after refusal %d the reader gets %v, want %v", i, err, step.want)
+		}
+	}
+}

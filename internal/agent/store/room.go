@@ -48,6 +48,8 @@ func (u *usage) podsFull() bool { return u.pods >= u.maxForPods }
 
 func (u *usage) hasRoom(h *holdings) bool { return u.all < u.maxAll && (h.isNode || !u.podsFull()) }
 
+func (u *usage) withinLimits() bool { return u.all <= u.maxAll && u.pods <= u.maxForPods }
+
 // largest returns the eligible owner with the most subscriptions, and the node only if no other is.
 func (u *usage) largest(eligible func(*holdings) bool) *holdings {
 	rank := func(h *holdings) int {
@@ -67,7 +69,7 @@ func (s *Store) makeRoomOnLink(h *holdings) error {
 	}
 	u := s.usage()
 	for !u.hasRoom(h) {
-		if !u.freeUnread(h) && !s.freeRead(u, h) {
+		if !u.freeUnread(u.yieldsTo(h)) && !s.freeRead(u, h) {
 			if h.isNode {
 				return nil
 			}
@@ -78,23 +80,61 @@ func (s *Store) makeRoomOnLink(h *holdings) error {
 	return nil
 }
 
-// freeUnread ends a subscription that nobody reads. Its objects stay for an outage.
-func (u *usage) freeUnread(wanting *holdings) (freed bool) {
-	unread := func(c *Collection) bool { return c.streaming() && c.unread() }
+// fitLink follows a connect. Readers may have resumed any number of stored collections
+// without a link, and this proxy may allow fewer than the last.
+func (s *Store) fitLink() {
+	u := s.usage()
+	for !u.withinLimits() {
+		// With too many of the pods' alone, ending the node's would not help.
+		if !u.freeUnread(func(h *holdings) bool { return !h.isNode || u.all > u.maxAll }) {
+			return
+		}
+	}
+}
+
+// foundNoRoom deals with the proxy's refusal in c.failure. Its readers wait for a few of
+// the link's retries if there should be room by then: the end of one caller's
+// subscription may reach the proxy after the start of another's.
+func (c *Collection) foundNoRoom() {
+	const patience = 3
+	if c.unread() {
+		c.giveWay()
+		return
+	}
+	u := c.store.usage()
+	within := u.withinLimits()
+	// A proxy of an earlier release does not say its limit, which may be below the default.
+	freed := u.freeUnread(u.yieldsTo(c.holdings)) || !within && c.store.freeRead(u, c.holdings)
+	c.crowdedOut++
+	if (within || freed) && c.crowdedOut <= patience && !c.complete {
+		c.failure = nil
+	}
+}
+
+// yieldsTo says whose unread subscriptions an owner may take: any but the node's reserved ones.
+func (u *usage) yieldsTo(wanting *holdings) func(*holdings) bool {
 	nodeHasSpare := !u.podsFull() && u.all-u.pods > u.maxAll-u.maxForPods
-	loser := u.largest(func(h *holdings) bool {
-		return (!h.isNode || wanting.isNode || nodeHasSpare) && h.leastWanted(unread) != nil
-	})
+	return func(h *holdings) bool { return !h.isNode || wanting.isNode || nodeHasSpare }
+}
+
+// freeUnread ends a subscription that nobody reads. Its objects stay for an outage.
+func (u *usage) freeUnread(eligible func(*holdings) bool) (freed bool) {
+	unread := func(c *Collection) bool { return c.streaming() && c.unread() }
+	loser := u.largest(func(h *holdings) bool { return eligible(h) && h.leastWanted(unread) != nil })
 	if loser == nil {
 		return false
 	}
-	if victim := loser.leastWanted(unread); victim.complete {
-		victim.sleep()
-	} else {
-		victim.drop(context.Canceled)
-	}
+	loser.leastWanted(unread).giveWay()
 	u.add(loser, -1)
 	return true
+}
+
+func (c *Collection) giveWay() {
+	if c.complete {
+		c.sleep()
+	} else {
+		c.drop(context.Canceled)
+	}
 }
 
 // freeRead ends a subscription, and with it the watches, of the pod that has the most.

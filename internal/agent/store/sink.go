@@ -21,9 +21,8 @@ func (c sink) Failed(err error) {
 	c.store.Log.Debug("a subscription failed", "resource", c.key.Query.Resource.Resource, "error", err)
 	c.failure = err
 	switch {
-	case apierrors.IsTooManyRequests(err) && c.readers > 0:
-		// The proxy's limit may be lower than it has said, or than it was.
-		c.store.usage().freeUnread(c.holdings)
+	case transport.OutOfSubscriptions(err):
+		c.foundNoRoom()
 	case transport.Transient(err):
 	case apierrors.IsUnauthorized(err):
 		c.unauthorized()
@@ -46,7 +45,7 @@ func (c sink) Update(u transport.Update) {
 	c.supersedeResponses(u)
 	before := c.upstreamBytes
 	ops := c.apply(u.Items)
-	c.position, c.failure = u.Position, nil
+	c.position, c.failure, c.crowdedOut = u.Position, nil, 0
 	if u.Synced {
 		c.synced(u.Kind)
 	}

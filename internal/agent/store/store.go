@@ -125,6 +125,8 @@ func (s *Store) LinkChanged(err error) {
 	if err != nil {
 		s.link = offline
 		s.Tokens.Interrupted()
+	} else {
+		s.fitLink()
 	}
 	for _, c := range s.collections {
 		c.notify()

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/util/workqueue"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -151,21 +152,9 @@ func (s *syncer) work(ctx context.Context) {
 }
 
 func (s *syncer) settle(ctx context.Context, t task, err error) {
-	switch {
-	case ctx.Err() != nil:
-	case err == nil:
-		s.Metrics.syncs.WithLabelValues(success).Inc()
-		s.queue.Forget(t)
-	case errors.Is(err, errBehind) || apierrors.IsConflict(err) || apierrors.IsNotFound(err):
-		s.Metrics.syncs.WithLabelValues(conflict).Inc()
-		s.queue.AddRateLimited(t)
-	default:
-		s.Metrics.syncs.WithLabelValues(failure).Inc()
-		// At tries 0, 1, 2, 4, 8 and so on, so a lasting fault does not flood the log.
-		if tries := s.queue.NumRequeues(t); tries&(tries-1) == 0 {
-			s.Log.Warn("cannot sync a pod's tolerations; retrying", "pod", t.key.String(), "error", err)
-		}
-		s.queue.AddRateLimited(t)
+	stale := errors.Is(err, errBehind) || apierrors.IsConflict(err) || apierrors.IsNotFound(err)
+	if retry.Settle(ctx, s.queue, s.Metrics.syncs, t, err, stale) {
+		s.Log.Warn("cannot sync a pod's tolerations; retrying", "pod", t.key.String(), "error", err)
 	}
 }
 

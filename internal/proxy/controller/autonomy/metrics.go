@@ -3,14 +3,8 @@ package autonomy
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
-)
-
-// The values of the label "result".
-const (
-	success  = "success"
-	conflict = "conflict"
-	failure  = "failure"
 )
 
 // The values of the label "action".
@@ -28,8 +22,8 @@ type Metrics struct {
 // NewMetrics registers every series at zero.
 func NewMetrics(registry prometheus.Registerer) *Metrics {
 	return &Metrics{
-		syncs: metrics.NewCounter(registry, "edgeproxy_autonomy_syncs_total",
-			"Times that one pod's tolerations were checked. Conflicts and failures are retried.", "result", success, conflict, failure),
+		syncs: retry.NewCounter(registry, "edgeproxy_autonomy_syncs_total",
+			"Times that one pod's tolerations were checked."),
 		writes: metrics.NewCounter(registry, "edgeproxy_autonomy_writes_total",
 			"Successful writes of pods' tolerations.", "action", actionSet, actionRestore),
 		pods:       metrics.NewGauge(registry, "edgeproxy_autonomy_pods", "Pods whose tolerations autonomy has changed."),

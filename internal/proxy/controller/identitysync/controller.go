@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -159,20 +160,7 @@ func (s *syncer) work(ctx context.Context) {
 }
 
 func (s *syncer) settle(ctx context.Context, t task, err error) {
-	switch {
-	case ctx.Err() != nil:
-	case err == nil:
-		s.Metrics.syncs.WithLabelValues(success).Inc()
-		s.queue.Forget(t)
-	case isStale(err):
-		s.Metrics.syncs.WithLabelValues(conflict).Inc()
-		s.queue.AddRateLimited(t)
-	default:
-		s.Metrics.syncs.WithLabelValues(failure).Inc()
-		// At tries 0, 1, 2, 4, 8 and so on, so a lasting fault does not flood the log.
-		if tries := s.queue.NumRequeues(t); tries&(tries-1) == 0 {
-			s.Log.Warn("cannot sync a pod's identities; retrying", "pod", t.key.String(), "error", err)
-		}
-		s.queue.AddRateLimited(t)
+	if retry.Settle(ctx, s.queue, s.Metrics.syncs, t, err, isStale(err)) {
+		s.Log.Warn("cannot sync a pod's identities; retrying", "pod", t.key.String(), "error", err)
 	}
 }

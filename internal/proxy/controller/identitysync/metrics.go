@@ -3,13 +3,8 @@ package identitysync
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
-)
-
-const (
-	success  = "success"
-	conflict = "conflict"
-	failure  = "failure"
 )
 
 // Metrics are the series of identity sync.
@@ -21,8 +16,8 @@ type Metrics struct {
 // NewMetrics registers every series at zero.
 func NewMetrics(registry prometheus.Registerer) *Metrics {
 	return &Metrics{
-		syncs: metrics.NewCounter(registry, "edgeproxy_identity_syncs_total",
-			"Times that one pod's assignments were checked. Conflicts and failures are retried.", "result", success, conflict, failure),
+		syncs: retry.NewCounter(registry, "edgeproxy_identity_syncs_total",
+			"Times that one pod's assignments were checked."),
 		writes: metrics.NewCounter(registry, "edgeproxy_identity_writes_total",
 			"Successful writes of assignments.", "verb", "create", "update", "delete"),
 		queueDepth:  metrics.NewGauge(registry, "edgeproxy_identity_queue_depth", "Pods and changes that wait for identity sync."),

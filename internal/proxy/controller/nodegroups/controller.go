@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -155,21 +156,9 @@ func (s *syncer) work(ctx context.Context, queue nameQueue, kind string, syncOne
 		if shutDown || ctx.Err() != nil {
 			return
 		}
-		switch err := syncOne(ctx, name); {
-		case ctx.Err() != nil:
-		case err == nil:
-			s.Metrics.syncs.WithLabelValues(success).Inc()
-			queue.Forget(name)
-		case isStale(err):
-			s.Metrics.syncs.WithLabelValues(conflict).Inc()
-			queue.AddRateLimited(name)
-		default:
-			s.Metrics.syncs.WithLabelValues(failure).Inc()
-			// At tries 0, 1, 2, 4, 8 and so on, so a lasting fault does not flood the log.
-			if tries := queue.NumRequeues(name); tries&(tries-1) == 0 {
-				s.Log.Warn("cannot sync; retrying", kind, name, "error", err)
-			}
-			queue.AddRateLimited(name)
+		err := syncOne(ctx, name)
+		if retry.Settle(ctx, queue, s.Metrics.syncs, name, err, isStale(err)) {
+			s.Log.Warn("cannot sync; retrying", kind, name, "error", err)
 		}
 		queue.Done(name)
 	}

@@ -3,14 +3,11 @@ package nodegroups
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 )
 
 const (
-	success  = "success"
-	conflict = "conflict"
-	failure  = "failure"
-
 	wroteLabel     = "label"
 	wroteStatus    = "status"
 	wroteFinalizer = "finalizer"
@@ -25,8 +22,8 @@ type Metrics struct {
 // NewMetrics registers every series at zero.
 func NewMetrics(registry prometheus.Registerer) *Metrics {
 	return &Metrics{
-		syncs: metrics.NewCounter(registry, "edgeproxy_nodegroup_syncs_total",
-			"Times that one node's label or one NodeGroup's status was checked. Conflicts and failures are retried.", "result", success, conflict, failure),
+		syncs: retry.NewCounter(registry, "edgeproxy_nodegroup_syncs_total",
+			"Times that one node's label or one NodeGroup's status was checked."),
 		writes: metrics.NewCounter(registry, "edgeproxy_nodegroup_writes_total",
 			"Successful writes of Nodes and NodeGroups.", "field", wroteLabel, wroteStatus, wroteFinalizer),
 		queueDepth: metrics.NewGauge(registry, "edgeproxy_nodegroup_queue_depth", "Changes, nodes and NodeGroups that wait for the controller."),

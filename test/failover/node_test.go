@@ -32,8 +32,10 @@ func newNode(t *testing.T, c *rig.Cluster, first rig.Replica, name string, serve
 	rig.Must(c.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: meta, Status: corev1.NodeStatus{
 		Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}},
 	}}, metav1.CreateOptions{}))(t)
+	// A controller manager that has seen a Lease without a time takes no later one for a renewal.
+	lease := &coordinationv1.Lease{ObjectMeta: meta, Spec: coordinationv1.LeaseSpec{RenewTime: new(metav1.NowMicro())}}
 	rig.Eventually(t, func() error { // the API server makes the namespace a moment after its start
-		_, err := c.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, metav1.CreateOptions{})
+		_, err := c.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, lease, metav1.CreateOptions{})
 		return err
 	})
 	var renewing sync.WaitGroup

@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -108,6 +109,7 @@ func (s *site) createNodes(ctx context.Context) error {
 		}
 		s.nodes[i] = node{name, group, &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{cert.TLS}, MinVersion: tls.VersionTLS13}}
 		labels := map[string]string{rig.GroupLabel: group, corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "arm64"}
+		labels[edgelabel.Key] = edgelabel.Value // as a node that registered through the proxy has
 		_, err = s.client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
 		return err
 	})

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
+	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/test/fault/check"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
@@ -98,6 +99,8 @@ func setState(u *unstructured.Unstructured, resource check.Resource, state check
 		}
 	}
 	switch resource {
+	case check.Nodes:
+		labels[edgelabel.Key] = edgelabel.Value // or the proxy would write it, in a race with the next update
 	case check.ConfigMaps, check.Secrets:
 		u.Object["data"] = map[string]any{"payload": fmt.Sprintf("%s%012d", strings.Repeat("data", 300), state.Counter)}
 	case check.Services:

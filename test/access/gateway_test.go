@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -13,6 +14,9 @@ import (
 	"sync"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"edgeproxy.io/edgeproxy/pkg/transport"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
@@ -27,7 +31,7 @@ type gateway struct {
 
 	mu       sync.Mutex
 	failing  func(*http.Request) bool
-	code     int // for those
+	refusal  http.HandlerFunc // for those
 	requests []*http.Request
 	watches  map[*http.Request]context.CancelFunc
 }
@@ -54,16 +58,13 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	g.mu.Lock()
 	g.requests = append(g.requests, r)
-	fails, code := g.failing != nil && g.failing(r), g.code
+	fails, refusal := g.failing != nil && g.failing(r), g.refusal
 	if isWatch(r) {
 		g.watches[r] = cancel
 	}
 	g.mu.Unlock()
 	if fails {
-		if code == http.StatusTooManyRequests {
-			w.Header().Set("Retry-After", retryAfter)
-		}
-		http.Error(w, http.StatusText(code), code)
+		refusal(w, r)
 		return
 	}
 	g.next.ServeHTTP(w, r.WithContext(ctx))
@@ -71,9 +72,28 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // fail answers the requests that match with a code, or none if match is nil.
 func (g *gateway) fail(code int, match func(*http.Request) bool) {
+	g.refuse(match, func(w http.ResponseWriter, _ *http.Request) {
+		if code == http.StatusTooManyRequests {
+			w.Header().Set("Retry-After", retryAfter)
+		}
+		http.Error(w, http.StatusText(code), code)
+	})
+}
+
+// initialize answers the requests that match as an API server does whose watch cache is not ready.
+func (g *gateway) initialize(match func(*http.Request) bool) {
+	g.refuse(match, func(w http.ResponseWriter, _ *http.Request) {
+		response := transport.ErrorResponse(apierrors.NewTooManyRequests("storage is (re)initializing", 1))
+		maps.Copy(w.Header(), response.Header)
+		w.WriteHeader(response.Code)
+		_, _ = w.Write(response.Body)
+	})
+}
+
+func (g *gateway) refuse(match func(*http.Request) bool, refusal http.HandlerFunc) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.failing, g.code = match, code
+	g.failing, g.refusal = match, refusal
 }
 
 func (g *gateway) breakWatches(resource string) {

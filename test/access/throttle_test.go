@@ -4,9 +4,13 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/test/rig"
@@ -44,6 +48,8 @@ func TestThrottlingReachesTheCaller(t *testing.T) {
 		"the check of a denial":       {to(http.MethodGet, "/readyz"), s.agent.Clients, http.MethodGet, s.core("pods?watch=true"), "", ""},
 		"a token's review":            {to(http.MethodPost, "/tokenreviews"), pod, http.MethodGet, s.core("configmaps?watch=true"), "", ""},
 		"a subscription's probe":      {isWatch, s.agent.Clients, http.MethodGet, s.core("configmaps?watch=true&fieldSelector=metadata.name%3Da"), "", ""},
+		"a list's probe":              {isWatch, s.agent.Clients, http.MethodGet, s.core("configmaps?fieldSelector=metadata.name%3Db"), "", ""},
+		"a list's review":             {reviews, s.agent.Clients, http.MethodGet, s.core("configmaps?labelSelector=a"), "", ""},
 		"columns": {
 			to(http.MethodGet, "/gadgets.example.com"), s.agent.Clients, http.MethodGet, apirequest.ColumnsPath + "example.com/v1/gadgets", "", "",
 		},
@@ -63,4 +69,32 @@ func TestThrottlingReachesTheCaller(t *testing.T) {
 		})
 	}
 	rig.Check(t, s.send(s.agent.Clients, http.MethodPut, lease, plain, created.body).mismatch(http.StatusOK))
+}
+
+// The API server answers the first watch of a custom resource 429, but not its first list.
+func TestListWaitsForTheAPIServersCache(t *testing.T) {
+	s := newSite(t, "", impersonation(), rig.ReadRule("", "configmaps"))
+	s.grant(s.node(), rig.ReadRule("", "configmaps"))
+	var refused atomic.Bool
+	s.gateway.initialize(func(r *http.Request) bool {
+		return isWatch(r) && to(http.MethodGet, "/configmaps")(r) && refused.CompareAndSwap(false, true)
+	})
+	list := s.send(s.agent.Clients, http.MethodGet, s.core("configmaps"), "", "")
+	rig.Check(t, list.mismatch(http.StatusOK))
+	if !refused.Load() {
+		t.Fatal("no watch was refused")
+	}
+
+	rig.Check(t, cluster.Apply(t.Context(), fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata: {namespace: %s, name: later}", s.name)))
+	from := gjson.Get(list.body, "metadata.resourceVersion").String()
+	w := rig.Must(s.agent.Client.CoreV1().ConfigMaps(s.name).Watch(t.Context(), metav1.ListOptions{ResourceVersion: from}))(t)
+	defer w.Stop()
+	select {
+	case event := <-w.ResultChan():
+		if added, ok := event.Object.(*corev1.ConfigMap); !ok || added.Name != "later" {
+			t.Errorf("the watch from the list's version began with %s of %v", event.Type, event.Object)
+		}
+	case <-time.After(rig.Patience):
+		t.Error("the watch from the list's version sent nothing")
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -52,7 +53,9 @@ func (q *request) serveWithoutCollection(ctx context.Context, opts *internalvers
 
 	response, failure := transport.Response{}, cause
 	// A subscription takes the right to watch, a resource that can be watched, and room.
-	if !opts.Watch && (apierrors.IsForbidden(cause) || apierrors.IsMethodNotSupported(cause) || apierrors.IsTooManyRequests(cause)) {
+	// An API server that is throttling needs no further request, and a watch could not follow that list.
+	noRoom := apierrors.IsTooManyRequests(cause) && !apirequest.IsThrottled(cause)
+	if !opts.Watch && (apierrors.IsForbidden(cause) || apierrors.IsMethodNotSupported(cause) || noRoom) {
 		if opts.Continue != "" {
 			return apierrors.NewResourceExpired("the collection that this continue token belongs to has ended; start the list again")
 		}

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 )
 
 const (
@@ -126,7 +127,7 @@ func (c *Checker) check(ctx context.Context, caller Caller, action Action) error
 func unavailable(err error) error {
 	if apierrors.IsTooManyRequests(err) {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
-		return apierrors.NewTooManyRequests("the API server has too many requests to review access", max(seconds, 1))
+		return apirequest.Throttled("the API server has too many requests to review access", seconds)
 	}
 	return apierrors.NewServiceUnavailable("the proxy cannot review access: " + err.Error())
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/dynamic"
 
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -46,8 +47,11 @@ func proxyReadError(resource schema.GroupResource, err error) error {
 	switch {
 	case apierrors.IsForbidden(err):
 		return newMissingRight(resource)
-	case apierrors.IsNotFound(err), apierrors.IsBadRequest(err), apierrors.IsMethodNotSupported(err), apierrors.IsTooManyRequests(err):
+	case apierrors.IsNotFound(err), apierrors.IsBadRequest(err), apierrors.IsMethodNotSupported(err):
 		return err
+	case apierrors.IsTooManyRequests(err):
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		return apirequest.Throttled(fmt.Sprintf("the API server has too many requests to serve %s; try again later", resource), seconds)
 	default:
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("the proxy cannot read %s: %v", resource, err))
 	}

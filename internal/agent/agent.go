@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
-	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/events"
 	"edgeproxy.io/edgeproxy/internal/agent/identity"
@@ -46,6 +44,7 @@ type Options struct {
 	DataDir             string
 	Listen              []string
 	Admin               string // empty for none
+	ClusterDomain       string
 	Linger              time.Duration
 	CallerBytes         int // see store.Options
 	Log                 *slog.Logger
@@ -79,7 +78,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, a.disk.Close()) }()
 	a.storeSize = newFileSize(filepath.Join(a.DataDir, storeFile))
-	if a.ca, err = localca.Open(a.DataDir, a.Log); err != nil {
+	if err := a.openCA(); err != nil {
 		return err
 	}
 	a.store = store.New(store.Options{
@@ -154,10 +153,7 @@ func (a *agent) clientTLS() (*tls.Config, error) {
 
 func (a *agent) serve(ctx context.Context, ports *ports) error {
 	a.registerMetrics(a.metrics)
-	handler := api.New(api.Options{
-		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(),
-		Limits: a.limits, Metrics: a.metrics, Log: a.Log,
-	})
+	handler := a.newAPI()
 	journaled := afterJournal(handler, a.disk, a.metrics)
 	serverTLS := a.serverTLS()
 
@@ -177,20 +173,4 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 		group.Go(func() error { return httpserver.Run(ctx, admin, ports.admin) })
 	}
 	return group.Wait()
-}
-
-// ports are the agent's listeners.
-type ports struct {
-	api   []net.Listener
-	admin net.Listener
-	// url reaches the first of api from this node.
-	url string
-}
-
-func (p *ports) close() {
-	for _, l := range append(p.api, p.admin) {
-		if l != nil {
-			_ = l.Close()
-		}
-	}
 }

@@ -55,6 +55,7 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 	flags.StringVar(&opts.DataDir, "data-dir", "", "the `folder` for the store and the kubeconfig")
 	flags.StringSliceVar(&opts.Listen, "listen", []string{"127.0.0.1:10550"}, "where to serve the API, as `HOST:PORT`; may be repeated, and the kubeconfig names the first")
 	flags.StringVar(&opts.Admin, "admin", "", "where to serve /metrics, /healthz and /readyz over plain HTTP, as `HOST:PORT`")
+	flags.StringVar(&opts.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS domain, by whose `name` pods may dial the API")
 	flags.DurationVar(&opts.Linger, "linger", 10*time.Minute, "how long a subscription outlives its last reader")
 	flags.Var(&callerLimit, "caller-limit", "the `size` of the objects that one service account may have the agent hold")
 	return cmd

@@ -23,6 +23,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
+	"edgeproxy.io/edgeproxy/internal/agent/site"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/httpserver"
@@ -44,6 +45,7 @@ type Options struct {
 	DataDir             string
 	Listen              []string
 	Admin               string // empty for none
+	SiteListen          string // empty for no exchange with the site
 	ClusterDomain       string
 	Linger              time.Duration
 	CallerBytes         int // see store.Options
@@ -61,6 +63,7 @@ type agent struct {
 	events      *events.Queue
 	link        *link
 	linkHistory *linkHistory
+	site        *siteExchange
 	limits      *limits.Reporter
 	metrics     *prometheus.Registry
 }
@@ -86,6 +89,10 @@ func Run(ctx context.Context, opts Options) (err error) {
 		CallerBytes: a.CallerBytes, Limits: a.limits, Boot: local.BootID(), Log: a.Log,
 	}, contents)
 	a.events = events.New(events.Options{Link: a.link, Disk: a.disk, Metrics: a.metrics, Log: a.Log}, contents[events.Bucket])
+	if a.site, err = a.openSite(ctx, contents[site.Bucket]); err != nil {
+		return err
+	}
+	defer a.site.close()
 
 	ports, err := a.listen(ctx)
 	defer ports.close()
@@ -115,8 +122,12 @@ func (a *agent) prepare() (err error) {
 			a.link.changed(err)
 			a.store.LinkChanged(err)
 			a.events.LinkChanged(err)
+			a.site.linkChanged(err)
 		},
-		CutOff: a.link.setCutOff,
+		CutOff: func(state transport.CutOff) {
+			a.link.setCutOff(state)
+			a.site.sync()
+		},
 	}); err != nil {
 		return fmt.Errorf("--server: %w", err)
 	}
@@ -134,6 +145,10 @@ func (a *agent) takeSettings(encoded []byte) {
 	var next settings.Settings
 	if err := json.Unmarshal(encoded, &next); err != nil {
 		a.Log.Warn("ignoring the proxy's settings", "error", err)
+		return
+	}
+	if next.SiteNotice != 0 {
+		a.site.sync()
 		return
 	}
 	a.store.SetSettings(next)
@@ -165,6 +180,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { a.store.Run(ctx); return nil })
 	group.Go(func() error { keepHeapSmall(ctx); return nil })
 	group.Go(func() error { a.events.Run(ctx); return nil })
+	group.Go(func() error { return a.site.run(ctx) })
 	for _, port := range ports.api {
 		group.Go(func() error { return httpserver.Run(ctx, handler.Server(journaled), tls.NewListener(port, serverTLS)) })
 	}

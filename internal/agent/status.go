@@ -57,7 +57,7 @@ func (a *agent) status() agentstatus.Report {
 	report := agentstatus.Report{
 		Node: a.identity.Node(), Version: version.String(), Link: a.linkHistory.status(),
 		Store: agentstatus.Store{QueuedEvents: a.events.Len(), Error: messageOf(a.disk.Err())},
-		Pods:  []agentstatus.Pod{},
+		Pods:  []agentstatus.Pod{}, Site: a.site.status(),
 	}
 	if report.Link.Connected && a.link.Silent() {
 		report.Link.Error = "the proxy has stopped answering; the link will be given up within 30 s"

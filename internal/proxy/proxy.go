@@ -35,6 +35,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/nodeport"
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
+	"edgeproxy.io/edgeproxy/internal/proxy/sites"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	"edgeproxy.io/edgeproxy/internal/proxy/view"
 	"edgeproxy.io/edgeproxy/internal/version"
@@ -71,6 +72,7 @@ type proxy struct {
 	probe     *apiprobe.Probe
 	peers     *peers.Group
 	failover  *failover.Coordinator
+	sites     *sites.Directory
 	labeller  *labeller.Labeller // nil if edgeLabel is off
 
 	denied   atomic.Pointer[sets.Set[string]]
@@ -115,6 +117,7 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { p.access.Run(life); return nil })
 	group.Go(func() error { p.probe.Run(life); return nil })
 	group.Go(func() error { p.failover.Run(life); return nil })
+	group.Go(func() error { p.sites.Run(life); return nil })
 	if p.labeller != nil {
 		group.Go(func() error { p.labeller.Run(life); return nil })
 	}
@@ -192,11 +195,11 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if cfg.Controllers.NodeGroups.Enabled {
 		p.forwarder.DecidesGroup = nodegroups.NewDeciders(p.cache).Has
 	}
+	if p.sites, err = p.newSites(); err != nil {
+		return nil, err
+	}
 	p.server, err = transport.NewServer(transport.ServerOptions{
-		Handler: struct {
-			*view.Views
-			*forward.Forwarder
-		}{p.views, p.forwarder},
+		Handler: linkHandler{p.views, p},
 		Limits: transport.Limits{
 			Subscriptions: cfg.Limits.SubscriptionsPerNode, ConnectsPerMinute: cfg.Limits.ConnectsPerMinute,
 			SubscribesPerSecond: cfg.Limits.SubscribesPerSecond, RequestsPerSecond: cfg.Limits.RequestsPerSecond,
@@ -239,6 +242,7 @@ func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
 }
 
 func (p *proxy) connected(node string) {
+	p.sites.Connected(node)
 	if p.labeller != nil {
 		p.labeller.Enqueue(node)
 	}

@@ -77,6 +77,7 @@ func (p *proxy) install(ctx context.Context, cfg *config.Config) {
 		p.metrics.Reloaded(err)
 	}
 	if err == nil {
+		p.sites.Refresh()
 		p.metrics.KeepFilters(cfg.Steps)
 		p.warnOfUnserved(ctx, cfg.Steps)
 	}
@@ -86,6 +87,7 @@ func (p *proxy) isDenied(node string) bool { return p.denied.Load().Has(node) }
 
 func (p *proxy) deny(nodes []string) {
 	p.denied.Store(new(sets.New(nodes...)))
+	p.sites.Refresh()
 	for _, node := range nodes {
 		if s := p.server.Session(node); s != nil {
 			s.Refuse(nodeport.ErrDenied)

@@ -11,6 +11,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent"
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
+	"edgeproxy.io/edgeproxy/internal/agent/site"
 )
 
 func newAgentCommand(env *environment) *cobra.Command {
@@ -41,6 +42,11 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 			case callerLimit.CmpInt64(1<<20) < 0:
 				return fmt.Errorf("--caller-limit is %s; give it at least 1Mi, such as 128Mi", callerLimit.String())
 			}
+			if opts.SiteListen != "" {
+				if err := site.CheckListen(opts.SiteListen); err != nil {
+					return fmt.Errorf("--site-listen %q: %w", opts.SiteListen, err)
+				}
+			}
 			opts.Log, opts.CallerBytes = env.log, int(min(callerLimit.AsApproximateFloat64(), math.MaxInt/2))
 			return agent.Run(cmd.Context(), opts)
 		},
@@ -55,6 +61,7 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 	flags.StringVar(&opts.DataDir, "data-dir", "", "the `folder` for the store and the kubeconfig")
 	flags.StringSliceVar(&opts.Listen, "listen", []string{"127.0.0.1:10550"}, "where to serve the API, as `HOST:PORT`; may be repeated, and the kubeconfig names the first")
 	flags.StringVar(&opts.Admin, "admin", "", "where to serve /metrics, /healthz and /readyz over plain HTTP, as `HOST:PORT`")
+	flags.StringVar(&opts.SiteListen, "site-listen", "", "where the site's other agents reach this one, as `HOST:PORT`; turns on failover between them")
 	flags.StringVar(&opts.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS domain, by whose `name` pods may dial the API")
 	flags.DurationVar(&opts.Linger, "linger", 10*time.Minute, "how long a subscription outlives its last reader")
 	flags.Var(&callerLimit, "caller-limit", "the `size` of the objects that one service account may have the agent hold")

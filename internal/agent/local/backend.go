@@ -19,15 +19,17 @@ import (
 // group that only the cluster's verdict on a silent node has made not ready.
 const silencedAnnotation = "edgeproxy.io/silenced-endpoints"
 
-// backend is one of the node's pods, as the endpoint controllers would see it if
-// they had kubelet's word.
+// backend is a pod of the node or of a peer, as the endpoint controllers would see
+// it if they had kubelet's word.
 type backend struct {
+	node string
+	// A peer's pod has no key, and of clusterPod only the UID and the labels.
 	key types.NamespacedName
 	*clusterPod
 	// addresses is empty for a pod that should have no endpoint.
 	addresses []string
-	// earlier are the addresses under which upstream may have it, besides the cluster's.
-	earlier            []string
+	// listed are the cluster's addresses for it. Upstream may also have it under the earlier ones.
+	listed, earlier    []string
 	ready, terminating bool
 	// reported says that kubelet has spoken, the machine has restarted, or the pod has
 	// a new address. Otherwise its endpoint stands, but for the verdict on a silent node.
@@ -39,28 +41,34 @@ type backend struct {
 	matched  bool // to an endpoint, in the address family at hand
 }
 
-// backends are the node's pods that may stand behind one Service.
+// backends are the pods that may stand behind one Service.
 type backends struct {
 	node    string
 	service *corev1.Service // nil if the node has no copy
 	pods    []*backend
+	peers   map[string]*peer // those that the Service's objects name
 }
 
 // backendsOf returns nil if it is plain that local knowledge cannot change a
 // Service's objects, which is so for most.
 func (l *Layer) backendsOf(namespace string, service []byte, objects ...[]byte) *backends {
-	b := &backends{node: l.node}
+	b := &backends{node: l.node, peers: map[string]*peer{}}
 	selector := gjson.GetBytes(service, "spec.selector").Map()
 	for key, pod := range l.pods {
 		if key.Namespace == namespace {
-			b.pods = append(b.pods, &backend{key: key, clusterPod: pod, selected: selects(selector, pod.Metadata.Labels)})
+			b.pods = append(b.pods, &backend{node: l.node, key: key, clusterPod: pod, selected: selects(selector, pod.Metadata.Labels)})
 		}
 	}
 	mentions := func(text string) bool {
 		return slices.ContainsFunc(objects, func(object []byte) bool { return bytes.Contains(object, []byte(`"`+text+`"`)) })
 	}
+	for name, p := range l.peers {
+		if mentions(name) {
+			b.peers[name] = p
+		}
+	}
 	concernsPods := slices.ContainsFunc(b.pods, func(p *backend) bool { return p.selected }) || len(b.pods) > 0 && mentions(l.node)
-	if !concernsPods && !mentions(silencedAnnotation) {
+	if !concernsPods && len(b.peers) == 0 && !mentions(silencedAnnotation) {
 		return nil
 	}
 
@@ -69,21 +77,33 @@ func (l *Layer) backendsOf(namespace string, service []byte, objects ...[]byte) 
 	}
 	slices.SortFunc(b.pods, func(x, y *backend) int { return cmp.Compare(x.key.Name, y.key.Name) })
 	for _, p := range b.pods {
-		state := l.stateOf(p.key)
-		p.ready, p.terminating, p.cutOff = state.Ready, state.Terminating, p.silenced()
-		if !state.Rebooted && !terminal(&state.Status) {
-			p.addresses = addressesOf(&state.Status)
-		}
-		switch r := l.reports[p.key]; {
-		case r == nil:
-		case r.Status != nil || r.Rebooted:
-			p.reported, p.earlier, p.unlisted = true, r.Addresses, r.Unlisted
-			p.cutOff = p.cutOff || !r.Delivered
-		case len(r.Addresses) > len(addressesOf(&p.Status)): // the cluster's copy has moved
-			p.reported, p.earlier = true, r.Addresses
+		l.fillState(p)
+	}
+	// Their order does not matter: an endpoint can match the pods of only one peer.
+	for name, peer := range b.peers {
+		for _, p := range peer.backends(name, namespace) {
+			p.selected = selects(selector, p.Metadata.Labels)
+			b.pods = append(b.pods, p)
 		}
 	}
 	return b
+}
+
+// fillState completes the backend of one of the node's own pods.
+func (l *Layer) fillState(p *backend) {
+	state := l.stateOf(p.key)
+	p.ready, p.terminating, p.cutOff, p.listed = state.Ready, state.Terminating, p.silenced(), addressesOf(&p.Status)
+	if !state.Rebooted && !terminal(&state.Status) {
+		p.addresses = addressesOf(&state.Status)
+	}
+	switch r := l.reports[p.key]; {
+	case r == nil:
+	case r.Status != nil || r.Rebooted:
+		p.reported, p.earlier, p.unlisted = true, r.Addresses, r.Unlisted
+		p.cutOff = p.cutOff || !r.Delivered
+	case len(r.Addresses) > len(p.listed): // the cluster's copy has moved
+		p.reported, p.earlier = true, r.Addresses
+	}
 }
 
 func selects(selector map[string]gjson.Result, labels map[string]string) bool {
@@ -106,17 +126,17 @@ func (b *backends) match(endpoint any, address string, foreign bool) (pod *backe
 	uid, node := cow.String(endpoint, "targetRef", "uid"), cow.String(endpoint, "nodeName")
 	best := 0
 	for _, p := range b.pods {
-		if foreign && !p.cutOff {
+		// A peer speaks only for the endpoints that the cluster has placed on it.
+		if foreign && !p.cutOff || p.node != b.node && p.node != node {
 			continue
 		}
-		known := addressesOf(&p.Status)
 		// The controllers give a pod no other address than its own, however old.
-		byController := uid != "" && !foreign && (p.selected || len(known) == 0)
+		byController := uid != "" && !foreign && (p.selected || len(p.listed) == 0)
 		rank := 0
 		switch {
 		case uid != "" && uid != string(p.Metadata.UID):
-		case uid == "" && (node != b.node && node != "" || b.hasSelector() && !p.selected):
-		case slices.Contains(known, address):
+		case uid == "" && (node != p.node && node != "" || b.hasSelector() && !p.selected):
+		case slices.Contains(p.listed, address):
 			rank = 2
 		case slices.Contains(p.earlier, address), byController && p.reported:
 			rank = 1

@@ -75,6 +75,8 @@ func (b *backends) followSubsets(object map[string]any, foreign bool) (subsets [
 			ip, wasReady := cow.String(entry, "ip"), i < len(wereReady)
 			p, duplicate := b.match(entry, ip, foreign)
 			switch {
+			case b.gone(entry, foreign):
+				changed = true
 			case p == nil, !p.reported && (!p.ready || p.terminating):
 				s.add(cow.Map(entry), wasReady)
 			case duplicate, p.address(isIPv6(ip)) == "", !b.lists(p):
@@ -111,7 +113,7 @@ func (b *backends) restorePeers(subsets []*subset, silenced []string) (restored 
 		entries := s.notReady
 		s.notReady = nil
 		for _, entry := range entries {
-			s.add(cow.Map(entry), cow.String(entry, "nodeName") != b.node && slices.Contains(silenced, cow.String(entry, "ip")))
+			s.add(cow.Map(entry), b.restorable(entry) && slices.Contains(silenced, cow.String(entry, "ip")))
 		}
 		restored = restored || len(s.ready) > 0
 	}

@@ -2,9 +2,10 @@
 // functions that lay it over the proxy's objects.
 //
 // The agent has three layers. Upstream is exactly what the proxy sent. Local is
-// this package: kubelet's reports on its pods, the proxy's settings, and the
-// addresses by which the agent reaches the proxy. Served is what the Serve methods
-// make of the two. Each returns its input itself when it has nothing to change.
+// this package: kubelet's reports on its pods, those of the site's other nodes, the
+// proxy's settings, and the addresses by which the agent reaches the proxy. Served is
+// what the Serve methods make of the two. Each returns its input itself when it has
+// nothing to change.
 //
 // Nothing here is safe for concurrent use. The store's lock guards it.
 package local
@@ -40,11 +41,15 @@ type Layer struct {
 	routes   []Route
 	pods     map[types.NamespacedName]*clusterPod
 	reports  map[types.NamespacedName]*report
+	peers    map[string]*peer
 }
 
 // New returns an empty layer for the named node.
 func New(node string, w disk.Writer) *Layer {
-	return &Layer{node: node, disk: w, pods: map[types.NamespacedName]*clusterPod{}, reports: map[types.NamespacedName]*report{}}
+	return &Layer{
+		node: node, disk: w,
+		pods: map[types.NamespacedName]*clusterPod{}, reports: map[types.NamespacedName]*report{}, peers: map[string]*peer{},
+	}
 }
 
 // Load takes one record of Bucket.

@@ -78,10 +78,15 @@ func (l *Layer) Pod(key types.NamespacedName) []byte {
 	return nil
 }
 
-// HasPods reports whether the node has a pod in a namespace.
+// HasPods reports whether the node or a peer has a pod in a namespace.
 func (l *Layer) HasPods(namespace string) bool {
 	for key := range l.pods {
 		if key.Namespace == namespace {
+			return true
+		}
+	}
+	for _, p := range l.peers {
+		if len(p.pods[namespace]) > 0 {
 			return true
 		}
 	}

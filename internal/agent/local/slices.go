@@ -13,8 +13,8 @@ import (
 
 const sliceController = "endpointslice-controller.k8s.io"
 
-// ServeSlices makes the node's own endpoints follow its kubelet. It takes all of
-// one Service's EndpointSlices, in a fixed order, and that Service or nil.
+// ServeSlices makes the endpoints of the node and its peers follow their kubelets. It
+// takes all of one Service's EndpointSlices, in a fixed order, and that Service or nil.
 func (l *Layer) ServeSlices(namespace string, service []byte, upstream [][]byte) [][]byte {
 	b := l.backendsOf(namespace, service, upstream...)
 	if b == nil {
@@ -64,8 +64,7 @@ func (b *backends) serveFamily(objects []map[string]any, ipv6 bool) {
 	for i, slice := range objects {
 		silenced := silencedIn(slice)
 		objects[i] = mapEndpoints(slice, func(endpoint map[string]any) map[string]any {
-			isPeer := cow.String(endpoint, "nodeName") != b.node
-			if isPeer && slices.Contains(silenced, firstAddress(endpoint)) {
+			if b.restorable(endpoint) && slices.Contains(silenced, firstAddress(endpoint)) {
 				return withConditions(endpoint, conditions{ready: true, serving: true})
 			}
 			return endpoint
@@ -82,6 +81,8 @@ func foreignSlice(slice map[string]any) bool {
 func (b *backends) follow(endpoint map[string]any, ipv6, foreign bool) map[string]any {
 	p, duplicate := b.match(endpoint, firstAddress(endpoint), foreign)
 	switch {
+	case b.gone(endpoint, foreign):
+		return nil
 	case p == nil, !p.reported && !p.ready:
 		return endpoint
 	case duplicate, p.address(ipv6) == "":

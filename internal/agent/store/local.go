@@ -106,12 +106,15 @@ func (c *Collection) feedLocal(pods []transport.Item) {
 
 // upstreamChanged serves again what depends on objects of this collection.
 func (c *Collection) upstreamChanged(keys []types.NamespacedName) {
+	if c.feedsLocal() {
+		c.store.siteReportChanged() // also with no keys: the collection may have become complete, or gone
+	}
 	switch {
 	case len(keys) == 0:
 	case c.feedsLocal():
 		c.store.podsChanged(keys...)
 	case c.key.Query.Resource == servicesResource:
-		// Only a pod on the node makes a Service matter to its endpoints.
+		// Only a pod on the node or a peer makes a Service matter to its endpoints.
 		keys = slices.DeleteFunc(keys, func(key types.NamespacedName) bool { return !c.store.local.HasPods(key.Namespace) })
 		if len(keys) > 0 {
 			c.store.serveEndpointsAgain(sets.New(keys...).Has)
@@ -154,6 +157,7 @@ func (s *Store) podsChanged(pods ...types.NamespacedName) {
 	if len(pods) == 0 {
 		return
 	}
+	s.siteReportChanged()
 	namespaces := sets.New[string]()
 	for _, pod := range pods {
 		namespaces.Insert(pod.Namespace)

@@ -73,6 +73,7 @@ type Store struct {
 	Tokens *tokens.Cache
 	// refusedTokens says that a subscription waits for a substitute; see renew.go.
 	refusedTokens  chan struct{}
+	siteReportDue  chan struct{}
 	budgetWarnings rate.Sometimes
 
 	// mu guards the rest, and every collection.
@@ -102,7 +103,7 @@ func New(opts Options, contents disk.Contents) *Store {
 		Options: opts, Tokens: tokens.New(opts.Disk), local: local.New(strings.TrimPrefix(opts.Node.Owner, certs.NodeUserPrefix), opts.Disk),
 		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk, opts.Node.Owner),
 		holdings: map[string]*holdings{}, rechecking: sets.New[string](),
-		refusedTokens: make(chan struct{}, 1), budgetWarnings: rate.Sometimes{Interval: time.Hour},
+		refusedTokens: make(chan struct{}, 1), siteReportDue: make(chan struct{}, 1), budgetWarnings: rate.Sometimes{Interval: time.Hour},
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -47,10 +47,21 @@ func WriteText(w io.Writer, report *agentstatus.Report, now time.Time) error {
 		line("Certificate:", "expires in %s, at %s", span(now, certificate.Expires), certificate.Expires.Format(time.RFC3339))
 	}
 
+	site := report.Site
+	if site != nil {
+		line("Site:", "%s in %s, at %s", count(len(site.Peers), "peer"), cmp.Or(site.Group, "no group"), site.Address)
+		if site.Error != "" {
+			line("", "%s", site.Error)
+		}
+	}
+
 	if len(report.Pods) == 0 {
 		line("Pods:", "none known")
 	} else {
 		out.WriteString("\n" + podTable(report.Pods))
+	}
+	if site != nil && len(site.Peers) > 0 {
+		out.WriteString("\n" + peerTable(site.Peers))
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
@@ -72,6 +83,21 @@ func podTable(pods []agentstatus.Pod) string {
 	return out.String()
 }
 
+func peerTable(peers []agentstatus.Peer) string {
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
+	_, _ = fmt.Fprintln(table, "PEER\tADDRESS\tSTATE\tDETAIL")
+	for _, peer := range peers {
+		detail := cmp.Or(peer.Error, "<none>")
+		if peer.State == agentstatus.PeerAlive {
+			detail = fmt.Sprintf("%d of %s ready", peer.ReadyPods, count(peer.Pods, "pod"))
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", peer.Node, peer.Address, peer.State, detail)
+	}
+	_ = table.Flush() // a strings.Builder does not fail
+	return out.String()
+}
+
 func span(from, to time.Time) string { return duration.HumanDuration(max(to.Sub(from), 0)) }
 
 func count(n int, noun string) string {
@@ -87,6 +113,13 @@ func makePrintable(report *agentstatus.Report) {
 	for i := range report.Pods {
 		pod := &report.Pods[i]
 		texts = append(texts, &pod.Namespace, &pod.Name, &pod.Status, &pod.Address)
+	}
+	if site := report.Site; site != nil {
+		texts = append(texts, &site.Address, &site.Group, &site.Error)
+		for i := range site.Peers {
+			peer := &site.Peers[i]
+			texts = append(texts, &peer.Node, &peer.Address, (*string)(&peer.State), &peer.Error)
+		}
 	}
 	for _, text := range texts {
 		*text = printable(*text)

@@ -16,7 +16,46 @@ type Report struct {
 	Certificate Certificate `json:"certificate"`
 	// Pods is sorted by namespace and name.
 	Pods []Pod `json:"pods"`
+	// Site is nil without --site-listen.
+	Site *Site `json:"site,omitempty"`
 }
+
+// Site is the state of the exchange with the site's other agents.
+type Site struct {
+	Address string `json:"address"`
+	// Group is the label that the site's Nodes share, as a selector.
+	Group string `json:"group,omitempty"`
+	// Error is why the node cannot take part.
+	Error string `json:"error,omitempty"`
+	// Peers is sorted by name.
+	Peers []Peer `json:"peers"`
+}
+
+// Peer is another member of the site.
+type Peer struct {
+	Node    string    `json:"node"`
+	Address string    `json:"address"`
+	State   PeerState `json:"state"`
+	// ReadyPods and Pods count those of a peer that is alive.
+	ReadyPods int `json:"readyPods"`
+	Pods      int `json:"pods"`
+	// Error is why the last connection to it, or the last attempt at one, failed.
+	Error string `json:"error,omitempty"`
+}
+
+// PeerState says whose word counts for a peer's endpoints.
+type PeerState string
+
+const (
+	// PeerAlive answers, and its endpoints follow its word.
+	PeerAlive PeerState = "alive"
+	// PeerUnreachable has stopped answering, but the cluster hears from it. Its endpoints are the cluster's.
+	PeerUnreachable PeerState = "unreachable"
+	// PeerDead has stopped answering, and has no endpoints.
+	PeerDead PeerState = "dead"
+	// PeerUnknown was never reached. Its endpoints are the cluster's.
+	PeerUnknown PeerState = "unknown"
+)
 
 // Link is the state of the connection to the proxy.
 type Link struct {

@@ -9,6 +9,9 @@ type Settings struct {
 	PodFilters []string `json:"podFilters,omitempty"`
 	// NodeLabels are those of the node's labels that these filters read.
 	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
+	// SiteNotice, if it is not zero, asks the agent to fetch its roster again. Such a
+	// record has nothing else, and goes only to an agent that has fetched it before.
+	SiteNotice uint64 `json:"siteNotice,omitempty"`
 }
 
 // The filter types that PodFilters may name.

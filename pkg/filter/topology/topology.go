@@ -75,6 +75,9 @@ func (t *topology) Spec() filter.Spec {
 	}
 }
 
+// GroupsUnlabelled reports whether the nodes that have no group label form one group.
+func (t *topology) GroupsUnlabelled() bool { return t.Ungrouped == ungroupedTogether }
+
 func (t *topology) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
 	s := &scope{r: r, obj: obj, kind: endpointsKind{}, serviceName: obj.GetName()}
 	if r.Resource().Resource == endpointSlices().Resource {

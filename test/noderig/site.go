@@ -38,6 +38,8 @@ type SiteOptions struct {
 	// Name is the nodes' group. They are called NAME-1, NAME-2 and so on.
 	Name  string
 	Nodes int // by default one
+	// Exchange gives each agent --site-listen, at its node's address.
+	Exchange bool
 	// These apply to each node. The rig fills in names, kubeconfigs and the group's label.
 	Agent     rig.AgentOptions
 	Kubelet   KubeletOptions

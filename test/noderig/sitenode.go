@@ -79,6 +79,9 @@ func (n *SiteNode) start(t testing.TB, options SiteOptions) {
 	agent := options.Agent
 	agent.Node, agent.Host = n.Name, n.host
 	agent.Flags = append([]string{"--listen", podsAddress}, agent.Flags...)
+	if options.Exchange {
+		agent.Flags = append(agent.Flags, "--site-listen", n.IP+":7946")
+	}
 	if len(agent.Servers) == 0 {
 		agent.Servers = []string{n.site.ProxyAddr}
 	}
@@ -164,6 +167,12 @@ func (n *SiteNode) Reboot(ctx context.Context) error {
 // Cut is Site.Cut for this node alone. Site.Restore undoes it.
 func (n *SiteNode) Cut() error {
 	return errors.Join(n.site.addRule("ip saddr "+n.IP+" drop"), n.site.addRule("ip daddr "+n.IP+" drop"))
+}
+
+// Restore gives this node alone its link back. No Cut affects it until Site.Restore.
+func (n *SiteNode) Restore() error {
+	const insert = "nft insert rule ip router forward "
+	return n.site.router.script(insert+"ip saddr "+n.IP+" accept", insert+"ip daddr "+n.IP+" accept")
 }
 
 // AwaitLink waits until the agent counts its link as up, or as down.

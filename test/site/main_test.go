@@ -43,6 +43,7 @@ func TestSites(t *testing.T) {
 		run  func(scenario)
 	}{
 		{"outages", scenario.outages},
+		{"failover", scenario.failover},
 		{"online", scenario.online},
 		{"reboot", scenario.offlineReboot},
 		{"probe", scenario.failingProbe},

@@ -14,9 +14,11 @@ const (
 	probeInterval = 500 * time.Millisecond
 	probeTimeout  = 250 * time.Millisecond
 	// confirmations is how many pings in a row a peer must miss.
-	confirmations = 6
+	confirmations = 8
 	// minQuiet is the least silence that makes a member be pinged out of turn.
 	minQuiet = 3 * time.Second
+	// rollCallSpacing is the least time between two pings of all members.
+	rollCallSpacing = 5 * time.Second
 )
 
 var errSilent = errors.New("it stopped answering")
@@ -27,9 +29,9 @@ func (s *Site) startMembership(ctx context.Context) (err error) {
 	config.Name, config.Transport, config.RequireNodeNames = s.Node, s.transport, true
 	config.Events, config.Alive = memberEvents{s}, memberEvents{s}
 	config.ProbeInterval, config.ProbeTimeout, config.TCPTimeout = probeInterval, probeTimeout, handshakeTimeout
-	// A suspect is declared dead after 1.5 s in a site of ten, and 3 s in one of a
+	// A suspect is declared dead after 1 s in a site of ten, and 2 s in one of a
 	// hundred. That can be short, since watch confirms it.
-	config.SuspicionMult, config.SuspicionMaxTimeoutMult, config.AwarenessMaxMultiplier = 3, 2, 2
+	config.SuspicionMult, config.AwarenessMaxMultiplier = 2, 1
 	// Packets travel by TCP already, and are too small to gain from compression.
 	config.DisableTcpPings, config.EnableCompression = true, false
 	config.Logger = slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug)
@@ -57,8 +59,15 @@ func (e memberEvents) NotifyLeave(node *memberlist.Node) {
 	e.site.mu.Lock()
 	defer e.site.mu.Unlock()
 	e.site.alive.Delete(node.Name)
-	if p := e.site.peers[node.Name]; p != nil && p.conn != nil {
-		p.attention.raise()
+	// A split of the network takes many, and memberlist would find them one by one.
+	rollCall := time.Since(e.site.lastRollCall) > rollCallSpacing
+	if rollCall {
+		e.site.lastRollCall = time.Now()
+	}
+	for _, p := range e.site.peers {
+		if p.conn != nil && (rollCall || p.Node == node.Name) {
+			p.attention.raise()
+		}
 	}
 }
 
@@ -71,7 +80,7 @@ func (memberEvents) NotifyUpdate(*memberlist.Node) {}
 // that it calls alive may answer everyone but this node.
 func (s *Site) watch(ctx context.Context, p *peer, c *connection) {
 	for {
-		alive, quiet := s.standingOf(p)
+		alive, quiet := s.standingOf(p, c)
 		if c.idle() >= quiet && !s.answers(p, c) {
 			s.detach(p, c, 0, errSilent)
 			return
@@ -91,11 +100,12 @@ func (s *Site) watch(ctx context.Context, p *peer, c *connection) {
 }
 
 // standingOf returns whether memberlist takes a peer to be alive, and for how long it may be silent.
-func (s *Site) standingOf(p *peer) (alive bool, quiet time.Duration) {
+func (s *Site) standingOf(p *peer, c *connection) (alive bool, quiet time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.alive.Has(p.Node) {
-		return false, probeInterval
+	alive = s.alive.Has(p.Node)
+	if !alive || c.idle() > time.Since(s.lastRollCall) {
+		return alive, probeInterval
 	}
 	return true, max(minQuiet, time.Duration(len(s.peers))*probeInterval) // one round of probes
 }
@@ -104,7 +114,10 @@ func (s *Site) standingOf(p *peer) (alive bool, quiet time.Duration) {
 // connection closes meanwhile, since a new one may be on its way.
 func (s *Site) answers(p *peer, c *connection) bool {
 	before := c.heard.Load()
-	for range confirmations {
+	for missed := range confirmations {
+		if missed == confirmations/2 {
+			s.Sync() // the link may have gone too, and that takes a second to find out
+		}
 		_, _ = s.members.Ping(p.Node, placeholder) // heard has the outcome
 		select {
 		case <-c.closed:

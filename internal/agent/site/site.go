@@ -83,7 +83,9 @@ type Site struct {
 	peers  map[string]*peer
 	// alive are the nodes that memberlist takes to be so.
 	alive sets.Set[string]
-	cloud cloudState
+	// lastRollCall follows its declaring one dead. All that have been silent since are pinged.
+	lastRollCall time.Time
+	cloud        cloudState
 	// linkUp is the transport's word, which it keeps for 30 s of silence.
 	linkUp bool
 	// listenErr and syncErr are for Status.

@@ -65,6 +65,10 @@ func TestText(t *testing.T) {
 			{Namespace: "shop", Name: "till", Containers: 2, Status: "Bad\t\u202enews", Restarts: 4, Unreported: true},
 			{Namespace: "shop", Name: "web", ReadyContainers: 1, Containers: 1, Status: "Running", Address: "10.0.0.1"},
 		},
+		Site: &agentstatus.Site{Address: "192.0.2.1:7946", Group: "shop=leeds", Peers: []agentstatus.Peer{
+			{Node: "edge-2", Address: "192.0.2.2:7946", State: agentstatus.PeerAlive, ReadyPods: 1, Pods: 2},
+			{Node: "edge-3", Address: "192.0.2.3:7946", State: agentstatus.PeerDead, Error: "no\x1b[2Jroute"},
+		}},
 	})
 	check(t, err)
 	dir, _ := newAgent(t, transport.Response{Code: http.StatusOK, Body: body})
@@ -79,10 +83,15 @@ Store:        20 objects in 1 collection, 1.3 MB on disk
               the disk is failing: disk full
 Events:       3 queued
 Certificate:  expires in 10d, at 2026-05-11T12:00:00Z
+Site:         2 peers in shop=leeds, at 192.0.2.1:7946
 
 NAMESPACE   NAME   READY   STATUS      RESTARTS   IP         REPORTED
 shop        till   0/2     Bad  news   4          <none>     no
 shop        web    1/1     Running     0          10.0.0.1   yes
+
+PEER     ADDRESS          STATE   DETAIL
+edge-2   192.0.2.2:7946   alive   1 of 2 pods ready
+edge-3   192.0.2.3:7946   dead    no [2Jroute
 `
 	if got.String() != want {
 		t.Errorf("got\n%s\nwant\n%s", got.String(), want)

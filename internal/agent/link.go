@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"edgeproxy.io/edgeproxy/internal/wire/roster"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -27,7 +28,8 @@ type link struct {
 	// roundTrip is how long the last TCP handshake or DoUnlessSilent took, in nanoseconds.
 	roundTrip atomic.Int64
 	// silentAt is what received was when the link was last found silent.
-	silentAt atomic.Int64
+	silentAt     atomic.Int64
+	announcement roster.Restorer
 
 	attempted chan struct{} // closed when the first attempt has ended, or taken too long
 	attempt   func()
@@ -65,7 +67,7 @@ func (l *link) ready() error {
 func (l *link) Do(ctx context.Context, request transport.Request) (transport.Response, error) {
 	select {
 	case <-l.attempted:
-		return l.Client.Do(ctx, request)
+		return l.announcement.Do(ctx, request, l.Client.Do)
 	case <-ctx.Done():
 		return transport.Response{}, context.Cause(ctx)
 	}

@@ -228,6 +228,40 @@ func TestWhoBelongsToASite(t *testing.T) {
 	s.same("the rosters since the replica restarted", rosters()-before, 1)
 }
 
+func TestASiteCostsTheLinkLittle(t *testing.T) {
+	s := newShop(t)
+	member, plain := s.add(s.proxy), s.join(inGroup(s.group))
+	s.add(s.proxy)
+	s.awaitPeers(member, "alive")
+	// The least of some tries, since each may meet other traffic.
+	cost := func(e *edge, act func(try int)) (least int64) {
+		for try := range 5 {
+			before := e.link.Up() + e.link.Down()
+			act(try)
+			if bytes := e.link.Up() + e.link.Down() - before; try == 0 || bytes < least {
+				least = bytes
+			}
+		}
+		return least
+	}
+	s.same("the bytes of a second without a change", cost(member, func(int) { time.Sleep(time.Second) }), 0)
+
+	heartbeat := func(e *edge) int64 {
+		announcement := s.annotation(e)
+		return cost(e, func(try int) {
+			// As long as a real Node's status, and so too long for a delta.
+			patch := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","status":"True","message":"%d %s"}]}}`, try, strings.Repeat("x", 3000))
+			node := s.patch(e.Clients, "/api/v1/nodes/"+e.Node+"/status", mergePatch, patch).is(http.StatusOK)
+			s.same("the annotation in the answer", node.field(`metadata.annotations.edgeproxy\.io/site-member`), announcement)
+		})
+	}
+	extra := heartbeat(member) - heartbeat(plain)
+	t.Logf("MEASURED what being a member adds to a patch of the Node's status: %d bytes", extra)
+	if extra > int64(len(s.annotation(member)))/4 {
+		t.Errorf("a patch of the Node's status costs a member %d bytes more", extra)
+	}
+}
+
 func TestABadSiteAddressStopsTheAgent(t *testing.T) {
 	s := newSite(t, "")
 	for address, want := range map[string]string{

@@ -42,6 +42,7 @@ type Meter struct {
 	maxAliasBytes int
 
 	values, aliasBytes int
+	unknownFields      bool
 }
 
 // Object returns a Meter for one object, or for a request's body.

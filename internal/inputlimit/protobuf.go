@@ -21,6 +21,9 @@ func (m *Meter) Protobuf(message []byte, into any) error {
 	return w.message(message, pointee(reflect.TypeOf(into)), 1)
 }
 
+// SawUnknownFields reports whether Protobuf has met a field that its type lacks.
+func (m *Meter) SawUnknownFields() bool { return m.unknownFields }
+
 // protobufWalk needs the Go types, as the wire format does not tell a message from a string.
 type protobufWalk struct {
 	meter  *Meter
@@ -62,6 +65,9 @@ func (w protobufWalk) field(content []byte, parent reflect.Type, number protowir
 	}
 	t := w.fieldType(parent, number)
 	if t == nil {
+		// The fields of a time have no tags, since it decodes itself.
+		isTime := parent == reflect.TypeFor[metav1.Time]() || parent == reflect.TypeFor[metav1.MicroTime]()
+		w.meter.unknownFields = w.meter.unknownFields || parent.Kind() == reflect.Struct && !isTime
 		return nil // the decoder skips it
 	}
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"path"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,16 +32,8 @@ func Parse(method, uri string) (*Info, error) {
 	if err != nil || u.Host != "" {
 		return nil, apierrors.NewBadRequest(fmt.Sprintf("%q is not a path", uri))
 	}
-	if u.Path != "/" {
-		u.Path = strings.TrimSuffix(u.Path, "/")
-	}
-	if !strings.HasPrefix(u.Path, "/") || path.Clean(u.Path) != u.Path {
-		return nil, apierrors.NewBadRequest(fmt.Sprintf("the path %q has empty or relative parts", u.Path))
-	}
-	switch method {
-	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
-	default:
-		return nil, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, method, schema.GroupResource{}, "", "", 0, false)
+	if u.Path, err = cleanPath(u.Path); err != nil {
+		return nil, err
 	}
 	query := u.Query()
 	// The factory would log an error for each bad selector that a client sends.
@@ -52,11 +43,30 @@ func Parse(method, uri string) (*Info, error) {
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
+	if !allowsMethod(info, method) {
+		return nil, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, method, schema.GroupResource{}, "", "", 0, false)
+	}
+	// A list in the namespace "" is one of all namespaces. Other verbs keep their
+	// path: without it, a write that the API server refuses could reach other objects.
+	if info.Verb == "list" || info.Verb == "watch" {
+		info.Path = strings.Replace(info.Path, "/namespaces//", "/", 1)
+	}
 	// /api/v1/namespaces/NAME is an object of a resource without namespaces.
 	if info.APIGroup == "" && info.Resource == "namespaces" {
 		info.Namespace = ""
 	}
 	return &Info{info, query}, nil
+}
+
+func allowsMethod(info *request.RequestInfo, method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
+		return true
+	case http.MethodHead, http.MethodOptions:
+		return !info.IsResourceRequest
+	default:
+		return false
+	}
 }
 
 // URI returns the path and the query.
@@ -120,4 +130,10 @@ func (i *Info) IsOwnKind(apiVersion, kind string) bool {
 		return false
 	}
 	return i.Subresource == "" || kind != "Scale" && kind != "TokenRequest" && kind != "Eviction" && kind != "Binding"
+}
+
+// IsMetrics reports whether an API group's resources are the names of metrics. Their
+// items are samples, not objects, and a label selector is part of the metric's query.
+func IsMetrics(group string) bool {
+	return group == "external.metrics.k8s.io" || group == "custom.metrics.k8s.io"
 }

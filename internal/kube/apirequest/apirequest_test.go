@@ -18,6 +18,14 @@ func TestParse(t *testing.T) {
 		"/api/v1/pods?watch=false":                "list pods / ",
 		"/api/v1/pods/../secrets":                 "",
 		"/api/v1/pods/%2e%2e/secrets":             "",
+		"/api/v1/namespaces//pods":                "list pods / ",
+		"/apis/g/v1/watch/namespaces//things":     "watch things / ",
+		"/apis/g/v1/namespaces//things/a":         "get things /a ",
+		"/api/v1/namespaces/a/pods/b//":           "get pods a/b ",
+		"/api/v1/namespaces///pods":               "",
+		"/api/v1/namespaces//status":              "",
+		"/api/v1/namespaces//namespaces":          "",
+		"/api/v1/namespaces/a/pods//status":       "",
 		"/api//v1/pods":                           "",
 		"https://elsewhere/api/v1/pods":           "",
 		"*":                                       "",
@@ -36,6 +44,9 @@ func TestParse(t *testing.T) {
 func FuzzRebuiltURIMeansTheSame(f *testing.F) {
 	f.Add("/api/v1/namespaces/a/pods/b%2Fstatus?watch=1;a=%zz&dryRun=All")
 	f.Add("/apis/g/v1/things/%3Fwatch=1#fragment")
+	f.Add("/apis/g/v1/watch/namespaces//things/a//")
+	f.Add("/api/v1/namespaces//watch")
+	f.Add("/logs//")
 	f.Fuzz(func(t *testing.T, uri string) {
 		first, err := apirequest.Parse(http.MethodGet, uri)
 		if err != nil {

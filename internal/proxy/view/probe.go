@@ -24,16 +24,21 @@ import (
 const probeTimeout = 10 * time.Second
 
 // checkNames keeps a query from meaning one resource to the access review and
-// another as a path.
+// another as a path. Its 405 makes the node forward a list, for the API server to judge.
 func checkNames(q transport.Query) error {
 	r := q.Resource
-	validName := len(validation.IsDNS1123Label(r.Resource)) == 0 && len(validation.IsDNS1123Label(r.Version)) == 0
 	validGroup := r.Group == "" || len(validation.IsDNS1123Subdomain(r.Group)) == 0
-	if !validName || !validGroup {
+	if !validGroup || len(validation.IsDNS1123Label(r.Version)) > 0 {
 		return notInstalled(r.GroupResource())
 	}
+	// Only an aggregated API can have a resource whose name is not a DNS label.
+	if apirequest.IsMetrics(r.Group) || len(validation.IsDNS1123Label(r.Resource)) > 0 {
+		return apierrors.NewMethodNotSupported(r.GroupResource(), "watch")
+	}
 	if strings.ContainsAny(q.Namespace, "/%") {
-		return apierrors.NewBadRequest(fmt.Sprintf("%q is not a namespace", q.Namespace))
+		refusal := apierrors.NewMethodNotSupported(r.GroupResource(), "watch")
+		refusal.ErrStatus.Message = fmt.Sprintf("%q is not a namespace", q.Namespace)
+		return refusal
 	}
 	return nil
 }

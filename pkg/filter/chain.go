@@ -129,6 +129,8 @@ type StepTrace struct {
 	Before, After *unstructured.Unstructured
 	WatchOnly     bool
 	Restorable    bool
+	// DefersBookkeeping is that of the filter's Spec.
+	DefersBookkeeping bool
 	// Reads describes each thing that the step read, for people.
 	Reads []string
 	Err   error
@@ -170,7 +172,8 @@ func (c *Chain) run(req Request, runs *stepCache) chainRun {
 			stepReads.merge(run.reads)
 			out.Trace = append(out.Trace, StepTrace{
 				Name: s.Name, Verdict: verdict, Before: before, After: out.Object, Err: run.err,
-				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, Reads: stepReads.describe(req.Cache),
+				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, DefersBookkeeping: s.spec.DefersBookkeeping,
+				Reads: stepReads.describe(req.Cache),
 			})
 		}
 		if out.Object == nil {

@@ -42,6 +42,11 @@ type Spec struct {
 	// Restorable promises that the filter only removes fields, and that these may
 	// be put back when a node writes its copy. Otherwise such a write is refused.
 	Restorable bool
+
+	// DefersBookkeeping says that a restorable filter removes managedFields and
+	// kubectl's last-applied annotation only to save bytes. Gets and the responses
+	// to writes may still carry them, unless the chain hides more of the object.
+	DefersBookkeeping bool
 }
 
 // Result is what a filter decides for one object. The zero value is Keep().

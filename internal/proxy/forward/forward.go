@@ -23,6 +23,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
+	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
 	"edgeproxy.io/edgeproxy/internal/wire/responsehash"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -78,6 +79,8 @@ type exchange struct {
 	request transport.Request
 	info    *apirequest.Info
 	chain   *filter.Chain
+	// bookkeeping is filled while the response is filtered.
+	bookkeeping bookkeeping.Set
 }
 
 // Forward implements half of transport.Handler.
@@ -91,7 +94,7 @@ func (f *Forwarder) Forward(ctx context.Context, node string, request transport.
 	info, err := apirequest.Parse(request.Method, request.URI)
 	if err == nil {
 		verb = info.Verb
-		x := &exchange{f, access.Caller{Node: node, Token: request.Token}, request, info, f.filters.Chain()}
+		x := &exchange{f, access.Caller{Node: node, Token: request.Token}, request, info, f.filters.Chain(), bookkeeping.Set{}}
 		response, err = x.run(ctx)
 		if err == nil && x.nodeHas(response) {
 			response = transport.Response{Code: http.StatusNotModified}
@@ -135,7 +138,9 @@ func (x *exchange) run(ctx context.Context) (response transport.Response, err er
 	switch {
 	case guarded:
 		response, err = x.sendGuarded(ctx)
-	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()):
+	case x.info.Verb == "deletecollection" && x.chain.Shields(x.info.GR()):
+		response, err = x.deleteCollection(ctx)
+	case x.info.Verb == "list" && x.chain.Shields(x.info.GR()) && !apirequest.IsMetrics(x.info.APIGroup):
 		response, err = x.listUnselected(ctx)
 	default:
 		response, err = x.send(ctx, x.request)

@@ -57,7 +57,7 @@ func (x *exchange) sendGuarded(ctx context.Context) (response transport.Response
 }
 
 func (x *exchange) state(ctx context.Context, write guard.Write) (s guard.State, err error) {
-	if x.info.Verb != "deletecollection" && !write.Registers() {
+	if !write.Registers() {
 		s.Stored, err = x.stored(ctx, guard.ResourceVersion(write.Object))
 	}
 	if s.Stored == nil || err != nil {
@@ -70,6 +70,7 @@ func (x *exchange) state(ctx context.Context, write guard.Write) (s guard.State,
 	if x.request.Header.Get(viewhash.Header) != "" {
 		s.Copies = append(s.Copies, s.Outcome.Object, x.filter(s.Stored, !direct).Object)
 	}
+	s.Outcome = x.asSeenByWriter(s.Outcome, write.Object)
 	return s, nil
 }
 
@@ -112,8 +113,24 @@ func (x *exchange) refuse(ctx context.Context, refusal error) error {
 	if apierrors.IsForbidden(refusal) {
 		x.metrics.Refused(metrics.GuardedWrite)
 	}
+	return cmp.Or(x.access.Check(ctx, x.caller, x.action()), refusal)
+}
+
+func (x *exchange) action() access.Action {
 	action := access.Action{Verb: x.info.Verb, Resource: x.info.GVR(), Subresource: x.info.Subresource, Namespace: x.info.Namespace, Name: x.info.Name}
-	return cmp.Or(x.access.Check(ctx, x.caller, action), refusal)
+	if x.info.Verb == "deletecollection" {
+		action.LabelSelector, action.FieldSelector = x.info.Query.Get("labelSelector"), x.info.Query.Get("fieldSelector")
+	}
+	return action
+}
+
+// readForCheck reads as the caller, or else as the proxy: a caller may have the right to write and not to read.
+func (x *exchange) readForCheck(ctx context.Context, uri string) (transport.Response, error) {
+	response, err := x.send(ctx, transport.Request{Method: http.MethodGet, URI: uri, Header: http.Header{"Accept": {runtime.ContentTypeJSON}}})
+	if err == nil && response.Code == http.StatusForbidden {
+		return x.read(ctx, uri)
+	}
+	return response, err
 }
 
 // Purge empties the cache of recently written objects.
@@ -131,15 +148,14 @@ func (x *exchange) stored(ctx context.Context, version string) (*unstructured.Un
 	path := x.info.ObjectPath()
 	data, ok := x.recent.Get(path)
 	if !ok || version == "" || gjson.GetBytes(data, "metadata.resourceVersion").String() != version {
-		response, err := x.send(ctx, transport.Request{Method: http.MethodGet, URI: path, Header: http.Header{"Accept": {runtime.ContentTypeJSON}}})
-		if err == nil && response.Code == http.StatusForbidden {
-			response, err = x.read(ctx, path) // a caller may have the right to write and not to read
-		}
+		response, err := x.readForCheck(ctx, path)
 		switch {
 		case err != nil:
 			return nil, err
 		case response.Code == http.StatusNotFound:
 			return nil, nil
+		case response.Code == http.StatusBadRequest: // as for an empty namespace
+			return nil, x.refuse(ctx, apierrors.NewBadRequest(gjson.GetBytes(response.Body, "message").String()))
 		case response.Code == http.StatusTooManyRequests:
 			return nil, cluster.Throttled(response.Header)
 		case response.Code != http.StatusOK:

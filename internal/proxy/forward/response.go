@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/proxy/forward/guard"
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
+	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/viewhash"
 	"edgeproxy.io/edgeproxy/pkg/cache"
@@ -49,7 +51,8 @@ func (x *exchange) filterResponse(response transport.Response) (transport.Respon
 		response.Body, hashes[0], err = x.filterObject(u)
 	}
 	viewhash.Set(response.Header, hashes...)
-	if len(response.Body)+len(response.Header.Get(viewhash.Header)) > transport.MaxResponseBody {
+	err = cmp.Or(err, x.bookkeeping.Attach(response.Header))
+	if len(response.Body)+len(response.Header.Get(viewhash.Header))+len(response.Header.Get(bookkeeping.Header)) > transport.MaxResponseBody {
 		return response, tooLarge()
 	}
 	return response, err
@@ -63,6 +66,9 @@ func (x *exchange) filterObject(u *unstructured.Unstructured) (object []byte, ha
 	switch outcome := x.filter(u, true); {
 	case outcome.Object != nil:
 		encoding, err := canon.Marshal(outcome.Object.Object)
+		if err == nil && x.wantsBookkeeping() {
+			err = x.collectBookkeeping(u, outcome)
+		}
 		return encoding.JSON, hashOf(outcome, encoding.JSON), err
 	case x.info.Verb != "get":
 		encoding, err := canon.Marshal(receipt(u))
@@ -94,30 +100,38 @@ func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, has
 	if err != nil {
 		return nil, nil, err
 	}
+	stored, err := itemsOf(list)
+	if err != nil {
+		return nil, nil, err
+	}
 	items := []any{}
-	for _, item := range cow.List(list.Object, "items") {
-		content, ok := item.(map[string]any)
-		if !ok {
-			return nil, nil, apierrors.NewInternalError(errors.New("the API server listed something that is not an object"))
-		}
-		// The items of built-in lists carry no kind, and filters expect one.
-		if content["kind"] == nil {
-			content["apiVersion"], content["kind"] = list.GetAPIVersion(), strings.TrimSuffix(list.GetKind(), "List")
-		}
-		outcome := x.filter(cow.Object(content), false)
+	for i, u := range stored {
+		outcome := x.filter(u, false)
 		if outcome.Held {
 			// Leaving it out would look like a deletion.
-			return nil, nil, guard.HeldError(x.info, cow.String(content, "metadata", "name"))
+			return nil, nil, guard.HeldError(x.info, u.GetName())
 		}
 		if outcome.Object == nil {
+			continue
+		}
+		// An item without a name, such as a metric's sample, is no object. Only its server knows what selects it.
+		isObject := u.GetName() != ""
+		if !isObject && outcome.Unchanged {
+			items, hashes = append(items, cow.List(list.Object, "items")[i]), append(hashes, "")
 			continue
 		}
 		o, err := cache.NewObject(outcome.Object)
 		if err != nil {
 			return nil, nil, err
 		}
-		if sel.Matches(o) {
-			items, hashes = append(items, json.RawMessage(o.JSON())), append(hashes, hashOf(outcome, o.JSON()))
+		if isObject && !sel.Matches(o) {
+			continue
+		}
+		items, hashes = append(items, json.RawMessage(o.JSON())), append(hashes, hashOf(outcome, o.JSON()))
+		if x.wantsBookkeeping() {
+			if err := x.collectBookkeeping(u, x.filter(u, true)); err != nil {
+				return nil, nil, err
+			}
 		}
 	}
 	// The count would give hidden objects away.
@@ -125,6 +139,22 @@ func (x *exchange) filterList(list *unstructured.Unstructured) (body []byte, has
 	list.Object["items"] = items
 	body, err = json.Marshal(list.Object)
 	return body, hashes, err
+}
+
+func itemsOf(list *unstructured.Unstructured) (items []*unstructured.Unstructured, _ error) {
+	for _, item := range cow.List(list.Object, "items") {
+		content, ok := item.(map[string]any)
+		if !ok {
+			return nil, apierrors.NewInternalError(errors.New("the API server listed something that is not an object"))
+		}
+		// The items of built-in lists carry no kind, and filters expect one.
+		if content["kind"] == nil {
+			content = cow.Set(content, list.GetAPIVersion(), "apiVersion")
+			content["kind"] = strings.TrimSuffix(list.GetKind(), "List")
+		}
+		items = append(items, cow.Object(content))
+	}
+	return items, nil
 }
 
 // hashOf identifies the node's copy, unless writing that back can do no harm.
@@ -187,5 +217,8 @@ func (x *exchange) conceals(ctx context.Context, quotesAll bool) bool {
 		return err != nil
 	}
 	outcome := x.filter(stored, true)
+	if outcome.Object != nil && x.wantsBookkeeping() && !hidesContent(outcome) {
+		return false
+	}
 	return outcome.Object == nil || guard.Alters(outcome) || quotesAll && guard.Strips(outcome)
 }

@@ -32,6 +32,8 @@ func Type() filter.Type {
 type strip struct {
 	resources []schema.GroupResource
 	fields    *pattern
+	// namesBookkeeping says that the option fields removes some of it, and so for good.
+	namesBookkeeping bool
 }
 
 func build(o options) (filter.Filter, error) {
@@ -39,12 +41,14 @@ func build(o options) (filter.Filter, error) {
 	if err != nil {
 		return nil, err
 	}
+	managedFields, lastApplied := []string{"metadata", "managedFields"}, []string{"metadata", "annotations", corev1.LastAppliedConfigAnnotation}
+	s := &strip{resources: resources}
 	var paths [][]string
 	if !o.KeepManagedFields {
-		paths = append(paths, []string{"metadata", "managedFields"})
+		paths = append(paths, managedFields)
 	}
 	if !o.KeepLastApplied {
-		paths = append(paths, []string{"metadata", "annotations", corev1.LastAppliedConfigAnnotation})
+		paths = append(paths, lastApplied)
 	}
 	for i, pointer := range o.Fields {
 		path, err := parsePointer(pointer)
@@ -55,11 +59,13 @@ func build(o options) (filter.Filter, error) {
 			return nil, fmt.Errorf("fields[%d] is %q: %w", i, pointer, err)
 		}
 		paths = append(paths, path)
+		s.namesBookkeeping = s.namesBookkeeping || covers(path, managedFields) || covers(path, lastApplied)
 	}
 	if len(paths) == 0 {
 		return nil, errors.New("keepManagedFields and keepLastApplied leave nothing to strip; list some fields, or remove the filter")
 	}
-	return &strip{resources: resources, fields: compile(paths)}, nil
+	s.fields = compile(paths)
+	return s, nil
 }
 
 func checkRemovable(path []string, includesPods bool) error {
@@ -95,7 +101,9 @@ func reaches(path, list []string) bool {
 	return covers(path[:len(list)], list) && (item == wildcard || err == nil)
 }
 
-func (s *strip) Spec() filter.Spec { return filter.Spec{Resources: s.resources, Restorable: true} }
+func (s *strip) Spec() filter.Spec {
+	return filter.Spec{Resources: s.resources, Restorable: true, DefersBookkeeping: !s.namesBookkeeping}
+}
 
 func (s *strip) Apply(obj *unstructured.Unstructured, _ *filter.Reader) (filter.Result, error) {
 	content, changed := s.fields.fromMap(obj.Object)

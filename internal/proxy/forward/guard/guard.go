@@ -14,7 +14,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
@@ -69,7 +68,7 @@ func (r Request) Guarded() bool {
 	case "patch":
 		canHarm := r.strict() || hashed || filtered && r.replacesParts()
 		return canHarm && !r.reportsStatus()
-	case "delete", "deletecollection":
+	case "delete":
 		return r.Chain.Shields(r.GR())
 	default:
 		if r.Registers() {
@@ -115,8 +114,6 @@ func Parse(r Request) (Write, error) {
 // Decide applies the rules. Unlike a Refusal, its error may be shown to any caller.
 func (w Write) Decide(s State) (Verdict, error) {
 	switch {
-	case w.Verb == "deletecollection":
-		return w.forbid("it would also delete objects that filters hide from this node; delete them one by one"), nil
 	case w.Registers(), s.Stored == nil && w.keepsEdgeLabel() && w.WritesObject():
 		return w.absentNode()
 	case s.Stored == nil:
@@ -173,7 +170,8 @@ func (w Write) put(s State) (Verdict, error) {
 	if pin {
 		next = cow.Set(next, s.Stored.GetResourceVersion(), "metadata", "resourceVersion")
 	}
-	return rewrite(runtime.ContentTypeJSON, next, pin, warning)
+	mediaType, body, err := apirequest.EditBody(apirequest.MediaType(w.Header), w.Body, next)
+	return Verdict{Body: body, MediaType: mediaType, Warning: warning, Pinned: pin}, err
 }
 
 func rewrite[T map[string]any | []map[string]any](mediaType string, body T, pinned bool, warning string) (Verdict, error) {
@@ -223,6 +221,11 @@ func (r Request) canChange(path []string) bool {
 
 func (r Request) forbid(why string) Verdict {
 	return Verdict{Refusal: apierrors.NewForbidden(r.GR(), r.Name, errors.New("edgeproxy refuses this write: "+why))}
+}
+
+// RefuseCollection answers the deletion of a collection that the node sees otherwise than the cluster does.
+func (r Request) RefuseCollection() error {
+	return r.forbid("it would delete other objects than those that the filters show this node; delete them one by one").Refusal
 }
 
 // HeldError answers a request for a held object. On its 503 the agent serves a read from its own copy.

@@ -254,10 +254,6 @@ func TestRules(t *testing.T) {
 			"patch":  {request: patch + configMap, mediaType: merge, stored: `{do: fail}`, body: `{}`, want: "refuse 503"},
 			"delete": {request: del + pod, stored: `{do: fail}`, want: asItCame},
 		},
-		"whole collections": {
-			"with a filter that can hide": {request: del + configMaps, want: "refuse 403 it would also delete"},
-			"with strip alone":            {request: del + "/api/v1/namespaces/ns/secrets", want: unguarded},
-		},
 		"kubelet's status patches": {
 			"of a pod":          {request: patch + pod + "/status", mediaType: strategic, body: `{metadata: {uid: u}, status: {phase: Running}}`, want: unguarded},
 			"of its Node":       {request: patch + node + "/status", mediaType: merge, body: `{` + v7 + `, status: {}}`, want: unguarded},

@@ -4,7 +4,7 @@
 # Usage: hack/setup.sh GROUP...
 #
 #   cluster  etcd, kube-apiserver, kubectl
-#   test     cluster, kube-controller-manager, prometheus, helm, coredns
+#   test     cluster, kube-controller-manager, prometheus, helm, coredns, xh
 #   lint     golangci-lint
 #   node     cluster, kube-controller-manager, kube-scheduler, kubelet, kube-proxy,
 #            coredns and, as root, Debian's container runtime, CNI plugins and firewall tools
@@ -19,6 +19,7 @@ readonly setup_envtest_version=0.25.3
 readonly prometheus_version=2.34.0
 readonly coredns_version=1.8.4
 readonly helm_version=4.2.0
+readonly xh_version=0.25.3
 readonly golangci_lint_version=2.12.2
 readonly debian_packages=(containerd runc busybox-static iptables nftables iproute2 conntrack containernetworking-plugins)
 
@@ -59,7 +60,7 @@ link() {
 	mv -f "$bin/.$1.$$" "$bin/$1"
 }
 
-# The packages hold Go programs, which need nothing but the system's C library.
+# The packages hold Go and Rust programs, which need nothing but the system's C runtime.
 conda_create() { micromamba create --yes --quiet --no-deps --override-channels -c conda-forge "$1" -p "$2" >&2; }
 
 go_install() { GOBIN=$2/bin go install "$1"; }
@@ -109,6 +110,8 @@ coredns_download() {
 	local url=https://github.com/coredns/coredns/releases/download/v$coredns_version/coredns_${coredns_version}_${os}_$arch.tgz
 	archive_download "$url" "$url.sha256" 0 "$1"
 }
+
+cargo_install() { cargo install --quiet --locked --root "$2" "$1" >&2; }
 
 # from NAME ENTRY COMMAND... links the program NAME of a cache entry.
 from() {
@@ -169,6 +172,17 @@ program() {
 			from prometheus "prometheus-$prometheus_version-release" prometheus_download
 		fi
 		;;
+	xh)
+		if have micromamba; then
+			from_conda xh xh "$xh_version"
+		elif have xh; then
+			link xh "$(command -v xh)"
+		elif have cargo; then
+			from xh "xh-$xh_version-cargo" cargo_install "xh@$xh_version"
+		else
+			say "the tests of a rustls client need xh; install it, or micromamba or cargo, and run this again"
+		fi
+		;;
 	esac
 }
 
@@ -200,7 +214,7 @@ group() {
 	local name
 	case $1 in
 	cluster) for name in kube-apiserver kubectl etcd; do program "$name"; done ;;
-	test) group cluster; for name in kube-controller-manager prometheus helm coredns; do program "$name"; done ;;
+	test) group cluster; for name in kube-controller-manager prometheus helm coredns xh; do program "$name"; done ;;
 	lint) program golangci-lint ;;
 	node) group cluster; for name in kube-controller-manager kube-scheduler kubelet kube-proxy coredns; do program "$name"; done; system_packages ;;
 	all) for name in test lint node; do group "$name"; done ;;

@@ -16,6 +16,9 @@ import (
 )
 
 func (a *agent) openCA() (err error) {
+	if a.ClusterDomain, err = localca.ParseDomain(a.ClusterDomain); err != nil {
+		return fmt.Errorf("--cluster-domain: %w", err)
+	}
 	a.ca, err = localca.Open(a.DataDir, a.Log)
 	return err
 }
@@ -23,7 +26,7 @@ func (a *agent) openCA() (err error) {
 func (a *agent) newAPI() *api.Handler {
 	return api.New(api.Options{
 		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(),
-		Limits: a.limits, Metrics: a.metrics, Log: a.Log,
+		NodeCertificate: a.identity.Certificate, AwaitJournal: a.disk.AwaitJournal, Limits: a.limits, Metrics: a.metrics, Log: a.Log,
 	})
 }
 
@@ -45,7 +48,7 @@ func (a *agent) serverTLS() *tls.Config {
 				if len(issued) == maxIssued {
 					clear(issued)
 				}
-				issued[key], err = a.ca.Serving(ips)
+				issued[key], err = a.ca.Serving(a.ClusterDomain, ips)
 			}
 			return issued[key], err
 		},

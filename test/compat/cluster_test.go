@@ -31,6 +31,7 @@ func TestOnCluster(t *testing.T) {
 			compareMetrics(t, "agent", releasedAgent, todaysAgent)
 		})
 		t.Run("rolling upgrade", func(t *testing.T) { testRollingUpgrade(t, c, released, today) })
+		t.Run("site exchange", func(t *testing.T) { testSiteExchange(t, c, released, today) })
 		t.Run("data folder after a stop", func(t *testing.T) {
 			testDataFolder(t, c, released, today, func(agent *rig.Agent) { rig.Check(t, agent.Stop(t.Context())) })
 		})

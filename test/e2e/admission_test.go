@@ -47,7 +47,7 @@ func TestAgentAnswersOnlyKnownCallers(t *testing.T) {
 	e := s.join(nil)
 	s.get(e.Clients, s.core("services")).is(http.StatusOK)
 	for _, token := range []string{"", "not-a-token"} {
-		for _, path := range []string{s.core("services"), "/api", "/version"} {
+		for _, path := range []string{s.core("services"), "/api", "/openapi/v3"} {
 			s.get(rig.Must(e.WithToken(token))(t), path).is(http.StatusUnauthorized)
 		}
 	}

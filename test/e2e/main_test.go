@@ -35,7 +35,8 @@ func TestMain(m *testing.M) {
 
 func runWithCluster(m *testing.M) (err error) {
 	ctx := context.Background()
-	if cluster, err = rig.StartCluster(ctx, rig.ClusterOptions{}); err != nil {
+	trustBundles := []string{"--feature-gates=ClusterTrustBundle=true", "--runtime-config=certificates.k8s.io/v1beta1/clustertrustbundles=true"}
+	if cluster, err = rig.StartCluster(ctx, rig.ClusterOptions{APIServerFlags: trustBundles}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()

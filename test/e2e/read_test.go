@@ -35,6 +35,10 @@ func TestRead(t *testing.T) {
 		rig.ReadRule("", "configmaps", "pods", "pods/status", "services", "nodes"),
 		rig.ReadRule(group, "*")))
 
+	t.Run("clients", func(t *testing.T) {
+		t.Parallel()
+		runClientSuite(t)
+	})
 	for name, connect := range map[string]func(*testing.T) *rig.Clients{
 		"apiserver": func(t *testing.T) *rig.Clients { return rig.Must(cluster.AsNode(node))(t) },
 		"agent": func(t *testing.T) *rig.Clients {

@@ -35,7 +35,7 @@ filters:
 				"PUT without a version": s.send(e.Clients, http.MethodPut, path, filtered.with("", "metadata", "resourceVersion")),
 				"merge":                 s.patch(e.Clients, path, mergePatch, filtered.body),
 				"strategic":             s.patch(e.Clients, path, strategicPatch, filtered.body),
-				"apply":                 s.patch(e.Clients, path, applyPatch, filtered.body),
+				"apply":                 s.patch(e.Clients, path, applyPatch, filtered.with("", "metadata", "managedFields")),
 				"JSON":                  s.patch(e.Clients, path, jsonPatch, `[{"op":"replace","path":"","value":`+filtered.body+`}]`),
 			} {
 				if err := r.mismatch(http.StatusForbidden, "the filter "+filter); err != nil {

@@ -17,6 +17,9 @@ import (
 // server listens on loopback only.
 const AdvertiseAddress = "192.0.2.1"
 
+// OtherDomain is a cluster domain, other than cluster.local, in the API server's certificate.
+const OtherDomain = "corp.example"
+
 // ClusterOptions configure a Cluster.
 type ClusterOptions struct {
 	// APIServerFlags follow the rig's own, and so override them.
@@ -130,7 +133,7 @@ func (c *Cluster) define(name string, args []string) (*Process, error) {
 }
 
 func (c *Cluster) defineAPIServer(tokenKeyFile string, flags []string) error {
-	serving, err := c.CA.Issue(ServerSpec(AdvertiseAddress, "10.96.0.1", "kubernetes.default.svc"))
+	serving, err := c.CA.Issue(ServerSpec(AdvertiseAddress, "10.96.0.1", "kubernetes.default.svc", "kubernetes.default.svc."+OtherDomain))
 	if err != nil {
 		return err
 	}

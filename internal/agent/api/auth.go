@@ -26,14 +26,21 @@ func (h *Handler) fromNode(r *http.Request) bool {
 	return r.TLS != nil && len(r.TLS.VerifiedChains) > 0 && r.TLS.VerifiedChains[0][0].Subject.CommonName == h.Store.Node.Owner
 }
 
+func bearerToken(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return websocketToken(r)
+}
+
 // authenticate knows the node by a certificate from the agent's CA, and anyone
 // else by a token that the API server has accepted.
 func (h *Handler) authenticate(ctx context.Context, r *http.Request) (store.Caller, error) {
 	if h.fromNode(r) {
 		return h.Store.Node, nil
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxToken {
+	token := bearerToken(r)
+	if token == "" || len(token) > maxToken {
 		return store.Caller{}, errUnauthorized()
 	}
 

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/client-go/kubernetes/scheme"
+	strictjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
@@ -89,18 +89,32 @@ func (f format) encode(kind schema.GroupVersionKind, object []byte) ([]byte, err
 	case runtime.ContentTypeYAML:
 		return yaml.JSONToYAML(object)
 	case runtime.ContentTypeProtobuf:
-		typed, err := newTyped(kind)
+		typed, err := decodeTyped(kind, object)
 		if err != nil {
 			return nil, err
-		}
-		if err := kjson.Unmarshal(object, typed); err != nil {
-			return nil, fmt.Errorf("a filter has left a %s that is not valid: %w", kind.Kind, err)
 		}
 		var out bytes.Buffer
 		err = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Encode(typed, &out)
 		return out.Bytes(), err
 	default:
 		return object, nil
+	}
+}
+
+// decodeTyped fails with errUnknownFields if the type cannot hold all of the object.
+func decodeTyped(kind schema.GroupVersionKind, object []byte) (runtime.Object, error) {
+	typed, err := newTyped(kind)
+	if err != nil {
+		return nil, err
+	}
+	unknown, err := strictjson.UnmarshalStrict(object, typed, strictjson.DisallowUnknownFields)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("a filter has left a %s that is not valid: %w", kind.Kind, err)
+	case len(unknown) > 0:
+		return nil, errUnknownFields
+	default:
+		return typed, nil
 	}
 }
 

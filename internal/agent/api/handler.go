@@ -5,11 +5,13 @@ package api
 import (
 	"container/list"
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
@@ -18,8 +20,10 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/kubelet"
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/trust"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
+	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -42,7 +46,12 @@ type Options struct {
 	Events *events.Queue
 	Status func() agentstatus.Report
 	// CA is the agent's own, in PEM. Pods are made to trust it.
-	CA      []byte
+	CA []byte
+	// NodeCertificate is the node's own, by whose signer the cluster's CA is known.
+	NodeCertificate func() (*tls.Certificate, error)
+	// AwaitJournal must precede each write to a connection that the server has given up.
+	AwaitJournal func()
+
 	Limits  *limits.Reporter
 	Metrics prometheus.Registerer
 	Log     *slog.Logger
@@ -59,6 +68,10 @@ type Handler struct {
 	answers         *prometheus.CounterVec
 	kubelet         *kubelet.Listener
 	kubeletWarnings *rate.Limiter
+	ca              *trust.CA
+	kubectlGets     *lru.Cache[kubectlGet, record]
+	newerKinds      newerKinds
+	publicVersion   publicVersion
 }
 
 // New returns a Handler.
@@ -69,6 +82,9 @@ func New(opts Options) *Handler {
 	h.admission = &admission{limits: opts.Limits, callers: map[string]*seats{}}
 	h.connections = &connections{limits: opts.Limits, byHolder: map[string]*list.List{}, counted: map[net.Conn]countedAs{}}
 	h.kubeletWarnings = rate.NewLimiter(rate.Every(kubeletWarningEvery), 1)
+	h.ca = trust.New(opts.CA)
+	h.kubectlGets, _ = lru.New[kubectlGet, record](rememberedGets) // only a size below 1 fails
+	h.publicVersion.refreshes = rate.NewLimiter(rate.Every(versionRefresh), 1)
 	h.answers = promauto.With(opts.Metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_requests_total", Help: "Requests of local clients, by where the answer came from.",
 	}, []string{"source"})
@@ -84,6 +100,9 @@ type request struct {
 	seats  *seats // nil for the node
 	info   *apirequest.Info
 	format format
+	// bookkeeping came beside the answer, if answeredLive. See askForBookkeeping.
+	bookkeeping  bookkeeping.Set
+	answeredLive bool
 	// Link stands in for the Handler's, so that one request can have its own.
 	Link Link
 	// onObject, if set, sees the JSON of an answer that is one object.
@@ -110,6 +129,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (q *request) serve(ctx context.Context) (err error) {
 	if name, ok := healthCheck(q.r); ok {
 		return q.serveHealth(ctx, name)
+	}
+	if q.asksVersionAnonymously() {
+		return q.servePublicVersion(ctx)
 	}
 	if q.caller, err = q.authenticate(ctx, q.r); err != nil {
 		return err
@@ -138,7 +160,14 @@ func (q *request) serve(ctx context.Context) (err error) {
 	}
 	q.listenToKubelet()
 	q.queueEvents()
+	q.keepCAOnNode()
+	q.askForBookkeeping()
+	ctx, finish := q.watchOverWebsocket(ctx)
+	defer finish()
 	q.warnIfStale()
+	if q.mayPrune() {
+		return q.seated(ctx, func(ctx context.Context) error { return q.forwardAndAnswer(ctx, nil) })
+	}
 	switch q.info.Verb {
 	case "list", "watch":
 		return q.serveCollection(ctx)

@@ -35,7 +35,7 @@ func (q *request) serveHealth(ctx context.Context, name string) error {
 	review, cancel := context.WithTimeout(ctx, healthReviewWait)
 	defer cancel()
 	caller, err := q.authenticate(review, q.r)
-	if apierrors.IsUnauthorized(err) && q.r.Header.Get("Authorization") != "" {
+	if apierrors.IsUnauthorized(err) && bearerToken(q.r) != "" {
 		return err
 	}
 

@@ -3,9 +3,11 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -26,6 +28,8 @@ func (q *request) writeObject(ctx context.Context, code int, object []byte) erro
 	if q.onObject != nil {
 		q.onObject(object)
 	}
+	q.noteGet(object)
+	object = q.withBookkeeping(object)
 	f, kind := q.format, kindOf(object)
 	switch {
 	case kind.Kind == "Status":
@@ -39,6 +43,9 @@ func (q *request) writeObject(ctx context.Context, code int, object []byte) erro
 
 // writeList answers with a list of a kind, such as PodList.
 func (q *request) writeList(ctx context.Context, kind schema.GroupVersionKind, meta metav1.ListMeta, objects [][]byte) error {
+	for i, object := range objects {
+		objects[i] = q.withBookkeeping(object)
+	}
 	switch as := q.format.as; as.Kind {
 	case kindTable:
 		return q.writeTable(ctx, http.StatusOK, meta, objects)
@@ -55,6 +62,10 @@ func (q *request) writeList(ctx context.Context, kind schema.GroupVersionKind, m
 func (q *request) write(code int, kind schema.GroupVersionKind, object []byte) error {
 	f := q.format.forKind(kind)
 	body, err := f.encode(kind, object)
+	if errors.Is(err, errUnknownFields) {
+		q.newerKinds.add(q.info.GVR().GroupVersion().WithKind(strings.TrimSuffix(kind.Kind, "List")))
+		f.mediaType, body, err = runtime.ContentTypeJSON, object, nil
+	}
 	if err != nil {
 		return apierrors.NewInternalError(err)
 	}

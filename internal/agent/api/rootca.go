@@ -2,51 +2,130 @@ package api
 
 import (
 	"bytes"
+	"crypto/x509"
 	"encoding/json"
-	"errors"
+	"net/http"
+	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/trust"
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/watchonly"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// rootCA is the ConfigMap that pods trust. The node's copy also has the agent's
-// CA, so that in-cluster clients accept the agent as their API server.
-const rootCA = "kube-root-ca.crt"
+const (
+	// rootCA is the ConfigMap that pods trust. The node's copy also has the agent's
+	// CA, so that in-cluster clients accept the agent as their API server.
+	rootCA = "kube-root-ca.crt"
+	// servingSigner owns the ClusterTrustBundle with the API server's CA.
+	servingSigner = "kubernetes.io/kube-apiserver-serving"
+)
 
 func (q *request) isRootCA(name string) bool { return name == rootCA && q.info.Is("configmaps") }
+
+func (q *request) isTrustBundle() bool {
+	return q.info.APIGroup == "certificates.k8s.io" && q.info.Resource == "clustertrustbundles"
+}
 
 // local returns an item as lists and watches show it.
 func (q *request) local(item *store.Item) []byte {
 	return q.withCA(item.Key.Name, watchonly.Listed(item.Served()))
 }
 
+// withCA adds the agent's CA where Kubernetes publishes the cluster's, and in
+// whatever else kubelet reads for its pods that holds the cluster's.
 func (q *request) withCA(name string, object []byte) []byte {
-	if !q.isRootCA(name) {
+	switch {
+	case q.isRootCA(name):
+		return q.appendCA(object, "data", "ca.crt")
+	case q.info.Is("secrets") && gjson.GetBytes(object, "type").Str == string(corev1.SecretTypeServiceAccountToken):
+		return q.appendCA(object, "data", corev1.ServiceAccountRootCAKey)
+	case q.isTrustBundle() && gjson.GetBytes(object, "spec.signerName").Str == servingSigner:
+		return q.appendCA(object, "spec", "trustBundle")
+	case q.readsForPods():
+		return q.addCABesideClusters(object)
+	default:
 		return object
 	}
+}
+
+// readsForPods reports whether the node reads as kubelet does for a volume or a
+// variable: a ConfigMap or a Secret by its name, or the ClusterTrustBundles.
+func (q *request) readsForPods() bool {
+	named := q.info.Name != "" || strings.HasPrefix(q.info.Query.Get("fieldSelector"), "metadata.name=")
+	isSource := q.isTrustBundle() || named && (q.info.Is("configmaps") || q.info.Is("secrets"))
+	return isSource && q.caller == q.Store.Node && q.r.Method == http.MethodGet && !q.comparesWithManifests()
+}
+
+// editValue applies edit to the content of a value under the object's top-level field.
+func (q *request) editValue(field, value string, edit func([]byte) []byte) string {
+	if field == "binaryData" || q.info.Is("secrets") {
+		return trust.InBase64(value, edit)
+	}
+	return string(edit([]byte(value)))
+}
+
+func (q *request) appendCA(object []byte, field, key string) []byte {
 	content, err := canon.Unmarshal(object)
-	bundle := cow.String(content, "data", "ca.crt")
+	bundle := cow.String(content, field, key)
 	if err != nil || bundle == "" {
 		return object
 	}
-	appended, err := json.Marshal(cow.Set(content, strings.TrimSuffix(bundle, "\n")+"\n"+string(q.CA), "data", "ca.crt"))
+	return encodeOr(object, cow.Set(content, q.editValue(field, bundle, q.ca.AppendTo), field, key))
+}
+
+func (q *request) addCABesideClusters(object []byte) []byte {
+	content, err := canon.Unmarshal(object)
 	if err != nil {
 		return object
 	}
-	return appended
+	isClusters, added := q.clusterCATest(), false
+	add := func(value []byte) []byte { return q.ca.AddBeside(value, isClusters) }
+	for _, field := range []string{"data", "binaryData", "spec"} {
+		values := cow.Map(content, field)
+		for key, value := range values {
+			// That key is for a chain, even if the chain is only the CA.
+			if text, ok := value.(string); ok && key != corev1.TLSCertKey {
+				values[key] = q.editValue(field, text, add)
+				added = added || values[key] != text
+			}
+		}
+	}
+	if !added {
+		return object
+	}
+	return encodeOr(object, content)
 }
 
-// checkRootCA keeps the agent's CA out of the cluster, where every pod would trust it.
-func (q *request) checkRootCA(body []byte) error {
-	// A line of the certificate survives every encoding of the body.
-	named := q.isRootCA(q.info.Name) || q.info.Is("configmaps") && q.info.Verb == "create" && bytes.Contains(body, []byte(rootCA))
-	if lines := bytes.Split(q.CA, []byte("\n")); named && len(lines) > 1 && bytes.Contains(body, lines[1]) {
-		return apierrors.NewForbidden(q.info.GR(), rootCA, errors.New("edgeproxy refuses this write: it would store the CA that the agent added to this node's copy"))
+// clusterCATest knows the cluster's CA as the signer of the node's certificate or,
+// where those differ, from a root ConfigMap that the node has.
+func (q *request) clusterCATest() func(*x509.Certificate) bool {
+	var published []*x509.Certificate
+	for _, namespace := range []string{q.info.Namespace, metav1.NamespaceSystem, metav1.NamespaceDefault} {
+		key := types.NamespacedName{Namespace: namespace, Name: rootCA}
+		if item := q.Store.FindAny(corev1.SchemeGroupVersion.WithResource("configmaps"), key); item != nil {
+			published = trust.Authorities([]byte(gjson.GetBytes(item.JSON, `data.ca\.crt`).Str))
+			break
+		}
 	}
-	return nil
+	node, err := q.NodeCertificate()
+	return func(ca *x509.Certificate) bool {
+		signedNode := err == nil && bytes.Equal(node.Leaf.RawIssuer, ca.RawSubject) && node.Leaf.CheckSignatureFrom(ca) == nil
+		return signedNode || slices.ContainsFunc(published, ca.Equal)
+	}
+}
+
+// encodeOr returns content in JSON, or else the original from which it was decoded.
+func encodeOr(original []byte, content map[string]any) []byte {
+	if encoded, err := json.Marshal(content); err == nil {
+		return encoded
+	}
+	return original
 }

@@ -93,9 +93,13 @@ func (c *CA) Pool() *x509.CertPool {
 	return pool
 }
 
-// Serving issues a certificate for loopback, the API server's names inside a
-// cluster, and ips.
-func (c *CA) Serving(ips []net.IP) (*tls.Certificate, error) {
+// Serving issues a certificate for loopback, ips, and the API server's names inside
+// a cluster whose DNS domain is cluster.local or domain.
+func (c *CA) Serving(domain string, ips []net.IP) (*tls.Certificate, error) {
+	names := []string{"localhost", "kubernetes", "kubernetes.default", apiService, apiService + "." + defaultDomain}
+	if domain != defaultDomain {
+		names = append(names, apiService+"."+domain)
+	}
 	addresses := []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	for _, ip := range ips {
 		if len(ip) > 0 && !slices.ContainsFunc(addresses, ip.Equal) {
@@ -103,10 +107,8 @@ func (c *CA) Serving(ips []net.IP) (*tls.Certificate, error) {
 		}
 	}
 	return issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "edgeproxy agent"},
-		DNSNames: []string{
-			"localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local",
-		},
+		Subject:     pkix.Name{CommonName: "edgeproxy agent"},
+		DNSNames:    names,
 		IPAddresses: addresses,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
@@ -120,8 +122,9 @@ func issue(template *x509.Certificate, issuer *tls.Certificate) (*tls.Certificat
 		return nil, fmt.Errorf("make a key for %q: %w", template.Subject, err)
 	}
 	// A device without a battery boots in 1970, and offline nothing corrects
-	// it. RFC 5280 reserves the end of 9999 for "never expires".
-	template.NotBefore = time.Date(1960, time.January, 1, 0, 0, 0, 0, time.UTC)
+	// it. rustls refuses any earlier date, except in the CA that it trusts.
+	// RFC 5280 reserves the end of 9999 for "never expires".
+	template.NotBefore = time.Unix(0, 0)
 	template.NotAfter = time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
 	parent, signer := template, crypto.PrivateKey(key)
 	if issuer != nil {

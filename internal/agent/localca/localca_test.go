@@ -35,10 +35,10 @@ func open(t *testing.T, dir string) *CA {
 
 func TestServingIsValidWhateverTheClockSays(t *testing.T) {
 	ca := open(t, filepath.Join(t.TempDir(), "new"))
-	pair, err := ca.Serving([]net.IP{net.ParseIP("192.0.2.1"), nil})
+	pair, err := ca.Serving("corp.example", []net.IP{net.ParseIP("192.0.2.1"), nil})
 	check(t, err)
-	for _, now := range []time.Time{time.Unix(-3600, 0), time.Now(), time.Now().AddDate(200, 0, 0)} {
-		for _, name := range []string{"localhost", "127.0.0.1", "::1", "192.0.2.1", "kubernetes.default.svc"} {
+	for _, now := range []time.Time{time.Unix(0, 0), time.Now(), time.Now().AddDate(200, 0, 0)} {
+		for _, name := range []string{"localhost", "127.0.0.1", "::1", "192.0.2.1", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", "kubernetes.default.svc.corp.example"} {
 			if _, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: ca.Pool(), DNSName: name, CurrentTime: now}); err != nil {
 				t.Errorf("%s at %s: %v", name, now, err)
 			}
@@ -71,7 +71,7 @@ func TestKubeconfigOutlivesARestart(t *testing.T) {
 		t.Errorf("rewritten, or not private: %v, %v", before, after)
 	}
 
-	pair, err := ca.Serving(nil)
+	pair, err := ca.Serving(defaultDomain, nil)
 	check(t, err)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{*pair}, ClientCAs: ca.Pool(), ClientAuth: tls.RequireAndVerifyClientCert}
 	server.StartTLS()
@@ -112,5 +112,16 @@ func TestDamagedCAIsReplaced(t *testing.T) {
 	}
 	if !bytes.Equal(ca.PEM(), open(t, dir).PEM()) {
 		t.Error("the new CA was not saved")
+	}
+}
+
+func TestParseDomain(t *testing.T) {
+	for text, want := range map[string]string{
+		"cluster.local": "cluster.local", "Corp.Example.": "corp.example", "k8s": "k8s",
+		"": "", ".": "", ".local": "", "a b": "", "*.example": "", "a..b": "", strings.Repeat("a", 64): "", strings.Repeat("a.", 120) + "b": "",
+	} {
+		if got, err := ParseDomain(text); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q: got %q and %v, want %q", text, got, err, want)
+		}
 	}
 }

@@ -25,6 +25,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
 	"edgeproxy.io/edgeproxy/internal/agent/site"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
+	"edgeproxy.io/edgeproxy/internal/agent/tunnel"
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/version"
@@ -47,6 +48,7 @@ type Options struct {
 	Admin               string // empty for none
 	SiteListen          string // empty for no exchange with the site
 	ClusterDomain       string
+	Kubelet             string // a URL
 	Linger              time.Duration
 	CallerBytes         int // see store.Options
 	Log                 *slog.Logger
@@ -62,6 +64,7 @@ type agent struct {
 	store       *store.Store
 	events      *events.Queue
 	link        *link
+	tunnel      *tunnel.Tunnel
 	linkHistory *linkHistory
 	site        *siteExchange
 	limits      *limits.Reporter
@@ -72,6 +75,10 @@ type agent struct {
 func Run(ctx context.Context, opts Options) (err error) {
 	a := &agent{Options: opts, linkHistory: newLinkHistory(), metrics: httpserver.NewRegistry()}
 	a.limits = limits.NewReporter(a.metrics, a.Log)
+	if a.tunnel, err = tunnel.New(a.Kubelet, a.Log); err != nil {
+		return fmt.Errorf("--kubelet: %w", err)
+	}
+	defer a.tunnel.Close()
 	if err := a.prepare(); err != nil {
 		return err
 	}
@@ -128,6 +135,7 @@ func (a *agent) prepare() (err error) {
 			a.link.setCutOff(state)
 			a.site.sync()
 		},
+		Pipe: a.tunnel.Accept,
 	}); err != nil {
 		return fmt.Errorf("--server: %w", err)
 	}

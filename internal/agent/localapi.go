@@ -13,6 +13,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/api"
 	"edgeproxy.io/edgeproxy/internal/agent/localca"
+	"edgeproxy.io/edgeproxy/internal/wire/relay"
 )
 
 func (a *agent) openCA() (err error) {
@@ -27,6 +28,7 @@ func (a *agent) newAPI() *api.Handler {
 	return api.New(api.Options{
 		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(),
 		NodeCertificate: a.identity.Certificate, AwaitJournal: a.disk.AwaitJournal, Limits: a.limits, Metrics: a.metrics, Log: a.Log,
+		Streams: relay.NewClient(a.link.OpenPipe), Tunnel: a.tunnel.Credentials,
 	})
 }
 

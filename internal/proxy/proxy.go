@@ -37,6 +37,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
 	"edgeproxy.io/edgeproxy/internal/proxy/sites"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
+	"edgeproxy.io/edgeproxy/internal/proxy/tunnel"
 	"edgeproxy.io/edgeproxy/internal/proxy/view"
 	"edgeproxy.io/edgeproxy/internal/version"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
@@ -73,6 +74,7 @@ type proxy struct {
 	peers     *peers.Group
 	failover  *failover.Coordinator
 	sites     *sites.Directory
+	tunnel    *tunnel.Tunnel
 	labeller  *labeller.Labeller // nil if edgeLabel is off
 
 	denied   atomic.Pointer[sets.Set[string]]
@@ -118,6 +120,7 @@ func Run(ctx context.Context, opts Options) error {
 	group.Go(func() error { p.probe.Run(life); return nil })
 	group.Go(func() error { p.failover.Run(life); return nil })
 	group.Go(func() error { p.sites.Run(life); return nil })
+	group.Go(func() error { p.tunnel.Run(life); return nil })
 	if p.labeller != nil {
 		group.Go(func() error { p.labeller.Run(life); return nil })
 	}
@@ -142,6 +145,7 @@ func Run(ctx context.Context, opts Options) error {
 			return err
 		}
 		p.drain(life)
+		p.tunnel.Withdraw(life)
 		return nil
 	})
 	return group.Wait()
@@ -198,7 +202,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if p.sites, err = p.newSites(); err != nil {
 		return nil, err
 	}
-	p.server, err = transport.NewServer(transport.ServerOptions{
+	links := transport.ServerOptions{
 		Handler: linkHandler{p.views, p},
 		Limits: transport.Limits{
 			Subscriptions: cfg.Limits.SubscriptionsPerNode, ConnectsPerMinute: cfg.Limits.ConnectsPerMinute,
@@ -206,8 +210,11 @@ func newProxy(opts Options) (p *proxy, err error) {
 		},
 		Remember: cfg.GracePeriod.Duration,
 		Refused:  func(_, limit string) { p.metrics.Limited(limit) },
-	})
-	if err != nil {
+	}
+	if err := p.addTunnel(opts.Cluster, &links); err != nil {
+		return nil, err
+	}
+	if p.server, err = transport.NewServer(links); err != nil {
 		return nil, err
 	}
 	if cfg.EdgeLabel {
@@ -241,10 +248,11 @@ func (p *proxy) serveAdmin(ctx context.Context, port net.Listener) error {
 	return p.peers.Serve(ctx, port, mux)
 }
 
-func (p *proxy) connected(node string) {
-	p.sites.Connected(node)
+func (p *proxy) connected(session *transport.Session) {
+	p.sites.Connected(session.Node())
+	p.tunnel.Connected(session)
 	if p.labeller != nil {
-		p.labeller.Enqueue(node)
+		p.labeller.Enqueue(session.Node())
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -48,7 +49,10 @@ type ClientOptions struct {
 	// the zero value when a connection ends. The client moves by itself, and a move
 	// is a connect with no loss before it.
 	CutOff func(CutOff)
-	Log    *slog.Logger
+	// Pipe, if set, takes each pipe from Session.OpenPipe, and must not block.
+	// Without it the link has no pipes in either direction.
+	Pipe func(io.ReadWriteCloser)
+	Log  *slog.Logger
 }
 
 // Client is the node's end of the link. It connects again whenever it must, and

@@ -27,6 +27,9 @@ type connection struct {
 // attach makes a link the client's own, and resumes every subscription on it.
 func (c *Client) attach(l *link, t terms) *connection {
 	l.agree(t, maxMessageUp)
+	if t.pipes && c.opts.Pipe != nil {
+		l.pipes = newPipes(l, true, c.opts.Pipe, func(int, int) {})
+	}
 	l.maxQueued += maxCalls * MaxRequestBody // the gate bounds those, and they must not end the link
 	limits := t.limits.withDefaults()
 	conn := &connection{
@@ -88,6 +91,8 @@ func (conn *connection) handle(t recordType, body *scanner) error {
 	switch t {
 	case recPing:
 		conn.link.send(record(recPong, nil))
+	case recPipe:
+		return conn.link.pipes.handle(body)
 	case recBegin:
 		return conn.handleBegin(body)
 	case recPut, recPatch, recDelete, recHold:

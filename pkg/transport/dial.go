@@ -50,7 +50,7 @@ func (c *Client) dial(ctx context.Context, server int, intent Intent) (*socket, 
 		TLSClientConfig: config, HandshakeTimeout: handshakeTimeout,
 		Subprotocols: []string{Subprotocol}, ReadBufferSize: readBuffer, WriteBufferSize: writeBuffer, WriteBufferPool: &clientWriteBuffers,
 	}
-	header := offerHeader()
+	header := offerHeader(c.opts.Pipe != nil)
 	header.Set(moveHeader, string(intent))
 	ws, response, err := dialer.DialContext(ctx, c.servers[server]+Path, header)
 	if response != nil {

@@ -45,27 +45,37 @@ type share struct {
 }
 
 // lanes schedules the bulk frames of a link. While both have something to send, the
-// node and all other callers together each get half of the bytes.
+// node and all other callers together each get half of the bytes. The pipes get
+// what those leave, and one frame for every pipesYield bytes of theirs.
 type lanes struct {
 	// channels is how many messages may be under way at once: 1, or maxChannels.
 	channels int
 	// peerLimit is the peer's limit on a message.
 	peerLimit int
 
-	node, others share
-	nodeLanes    [2]lane // by purpose
-	otherLanes   map[laneKey]*lane
+	node, others, pipes share
+	nodeLanes           [2]lane // by purpose
+	otherLanes          map[laneKey]*lane
 	// lead is by how many bytes the node is ahead of the others, up to a frame either way.
-	lead         int
+	lead int
+	// sincePipes is how many bytes have been sent since the pipes' last frame, up to pipesYield.
+	sincePipes   int
 	busyChannels uint64 // one bit each
 	pulls        uint64
 }
 
+// pipesYield leaves the pipes an eighth of a busy link, so that no pod can starve them.
+const pipesYield = 7 * maxFrame
+
 func (ls *lanes) shareOf(who caller) *share {
-	if who == nodeCaller {
+	switch who {
+	case nodeCaller:
 		return &ls.node
+	case pipeCaller:
+		return &ls.pipes
+	default:
+		return &ls.others
 	}
-	return &ls.others
 }
 
 // activate returns a lane, which it puts at the end of the rotation if it was idle.
@@ -103,7 +113,9 @@ func (ls *lanes) retireIfIdle(ln *lane) {
 	}
 }
 
-func (ls *lanes) idle() bool { return len(ls.node.rotation)+len(ls.others.rotation) == 0 }
+func (ls *lanes) idle() bool {
+	return len(ls.node.rotation)+len(ls.others.rotation)+len(ls.pipes.rotation) == 0
+}
 
 func (ls *lanes) push(key laneKey, message []byte) {
 	ln := ls.activate(key)
@@ -136,10 +148,16 @@ func (ls *lanes) next() *lane {
 	if ls.lead > 0 {
 		first, second = second, first
 	}
-	if ln := ls.nextOf(first); ln != nil {
-		return ln
+	order := [...]*share{first, second, &ls.pipes}
+	if ls.sincePipes == pipesYield {
+		order = [...]*share{&ls.pipes, first, second}
 	}
-	return ls.nextOf(second)
+	for _, s := range order {
+		if ln := ls.nextOf(s); ln != nil {
+			return ln
+		}
+	}
+	return nil
 }
 
 func (ls *lanes) nextOf(s *share) *lane {
@@ -184,9 +202,13 @@ func (ls *lanes) appendFrame(frame []byte, ln *lane) []byte {
 	part := ln.message[ln.sent:min(ln.sent+maxFrame, len(ln.message))]
 	ln.sent += len(part)
 	ln.credit -= len(part)
-	if ln.caller == nodeCaller {
+	ls.sincePipes = min(ls.sincePipes+len(part), pipesYield)
+	switch ln.caller {
+	case nodeCaller:
 		ls.lead = min(ls.lead+len(part), maxFrame)
-	} else {
+	case pipeCaller:
+		ls.sincePipes = 0
+	default:
 		ls.lead = max(ls.lead-len(part), -maxFrame)
 	}
 	last := ln.sent == len(ln.message)

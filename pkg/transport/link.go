@@ -33,7 +33,8 @@ type link struct {
 	interleaves bool
 	// pull, if set, produces the next message of a caller's streams when it is their
 	// turn, and says whether there is more. Until then changes can still be merged.
-	pull func(caller) (message []byte, more bool)
+	pull  func(caller) (message []byte, more bool)
+	pipes *pipes
 
 	done chan struct{} // closed when the link starts to close
 
@@ -265,9 +266,12 @@ func (l *link) refill(ln *lane) {
 	}
 	l.lanes.pulls++
 	ln.pullable, ln.pulled = false, l.lanes.pulls
-	who := ln.caller
+	who, pull := ln.caller, l.pull
+	if who == pipeCaller {
+		pull = l.pipes.pull
+	}
 	l.mu.Unlock()
-	message, more := l.pull(who)
+	message, more := pull(who)
 	l.mu.Lock()
 	if l.cause != nil {
 		return

@@ -68,6 +68,7 @@ const (
 	recAck    recordType = 2 // how many more bulk bytes have arrived
 	recPing   recordType = 3
 	recPong   recordType = 4
+	recPipe   recordType = 48 // pipe, what the bytes are, bytes
 
 	// Agent to proxy.
 	recSubscribe   recordType = 16 // stream, query, token, digest, position

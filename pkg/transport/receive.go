@@ -22,6 +22,7 @@ func (l *link) read(handle func(recordType, *scanner) error) error {
 		code = v.code
 	}
 	l.close(code, err)
+	l.pipes.end()
 	return l.err()
 }
 

@@ -78,11 +78,16 @@ func (s *Session) admit(who caller, request Request) error {
 		return errBodyTooLarge()
 	case full || queued > maxQueuedForCalls:
 		return s.overLimit("requests", "has too many requests under way")
-	case !allow(s.state.requests, who):
-		return s.overLimit("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
 	default:
-		return nil
+		return s.takeRequest(who)
 	}
+}
+
+func (s *Session) takeRequest(who caller) error {
+	if !allow(s.state.requests, who) {
+		return s.overLimit("requests", "sends more than %d requests a second", s.server.opts.Limits.RequestsPerSecond)
+	}
+	return nil
 }
 
 func errBodyTooLarge() error {

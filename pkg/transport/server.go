@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime"
 	"slices"
@@ -32,6 +33,11 @@ type ServerOptions struct {
 	Remember time.Duration
 	// Refused, if set, is told which limit a node ran into.
 	Refused func(node, limit string)
+	// Pipe, if set, serves each pipe from Client.OpenPipe, in a goroutine of its own.
+	// Without it the links have no pipes in either direction.
+	Pipe func(*Session, io.ReadWriteCloser)
+	// PipeBytes, if set, is told how many bytes a node's pipes take on the link.
+	PipeBytes func(node string, sent, received int)
 }
 
 // Server is the proxy's end of every node's link.
@@ -71,6 +77,9 @@ func NewServer(opts ServerOptions) (*Server, error) {
 	if opts.Refused == nil {
 		opts.Refused = func(string, string) {}
 	}
+	if opts.PipeBytes == nil {
+		opts.PipeBytes = func(string, int, int) {}
+	}
 	comp, err := newCompressor(maxMessageUp, min(runtime.GOMAXPROCS(0), 8))
 	if err != nil {
 		return nil, err
@@ -105,6 +114,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 		return refuse(http.StatusTooManyRequests, fmt.Errorf("node %s connects more than %d times a minute", node, srv.opts.Limits.ConnectsPerMinute))
 	}
 	offer := termsOf(r.Header)
+	offer.pipes = offer.pipes && srv.opts.Pipe != nil
 	ws, err := srv.upgrader.Upgrade(w, r, answerHeader(offer, srv.opts.Limits))
 	if err != nil {
 		return nil, err
@@ -123,6 +133,11 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 	}
 	s := newSession(srv, state, node, ws)
 	s.link.agree(offer, maxMessageDown)
+	if offer.pipes {
+		s.link.pipes = newPipes(s.link, false,
+			func(p io.ReadWriteCloser) { srv.goroutines.Go(func() { srv.opts.Pipe(s, p) }) },
+			func(sent, received int) { srv.opts.PipeBytes(node, sent, received) })
+	}
 	state.session, state.resumeBases = s, nil
 	srv.goroutines.Go(s.run)
 	return s, nil

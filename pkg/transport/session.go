@@ -212,6 +212,8 @@ func (s *Session) handle(t recordType, body *scanner) error {
 		s.reply(record(recPong, nil))
 	case recPong:
 		s.handlePong()
+	case recPipe:
+		return s.link.pipes.handle(body)
 	case recSubscribe:
 		return s.handleSubscribe(body)
 	case recInventory:

@@ -12,6 +12,7 @@ const termsHeader = "Edgeproxy-Link"
 
 const (
 	termChannels      = "channels"
+	termPipes         = "pipes"
 	termRequests      = "requests"
 	termSubscriptions = "subscriptions"
 )
@@ -20,12 +21,21 @@ const (
 type terms struct {
 	// interleaves says that the peer reads bulk frames on more than one channel.
 	interleaves bool
+	// pipes says that the peer takes pipes.
+	pipes bool
 	// limits are the proxy's. Those that it does not name are zero.
 	limits Limits
 }
 
 // offerHeader returns the agent's half.
-func offerHeader() http.Header { return http.Header{termsHeader: {termChannels}} }
+func offerHeader(pipes bool) http.Header { return http.Header{termsHeader: {abilities(pipes)}} }
+
+func abilities(pipes bool) string {
+	if pipes {
+		return termChannels + "&" + termPipes
+	}
+	return termChannels
+}
 
 // answerHeader returns the proxy's half, or nil for an agent that made no offer.
 func answerHeader(offer terms, limits Limits) http.Header {
@@ -33,7 +43,7 @@ func answerHeader(offer terms, limits Limits) http.Header {
 		return nil
 	}
 	named := url.Values{termRequests: {strconv.Itoa(limits.RequestsPerSecond)}, termSubscriptions: {strconv.Itoa(limits.Subscriptions)}}
-	return http.Header{termsHeader: {termChannels + "&" + named.Encode()}}
+	return http.Header{termsHeader: {abilities(offer.pipes) + "&" + named.Encode()}}
 }
 
 // termsOf reads either half, and skips what it does not understand.
@@ -43,5 +53,5 @@ func termsOf(header http.Header) terms {
 		n, _ := strconv.Atoi(values.Get(name))
 		return max(n, 0)
 	}
-	return terms{values.Has(termChannels), Limits{RequestsPerSecond: number(termRequests), Subscriptions: number(termSubscriptions)}}
+	return terms{values.Has(termChannels), values.Has(termPipes), Limits{RequestsPerSecond: number(termRequests), Subscriptions: number(termSubscriptions)}}
 }

@@ -12,6 +12,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent"
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/site"
+	"edgeproxy.io/edgeproxy/internal/agent/tunnel"
 )
 
 func newAgentCommand(env *environment) *cobra.Command {
@@ -64,6 +65,7 @@ It reaches the proxy through HTTPS_PROXY if that is set.`,
 	flags.StringVar(&opts.SiteListen, "site-listen", "", "where the site's other agents reach this one, as `HOST:PORT`; turns on failover between them")
 	flags.StringVar(&opts.ClusterDomain, "cluster-domain", "cluster.local", "the cluster's DNS domain, by whose `name` pods may dial the API")
 	flags.DurationVar(&opts.Linger, "linger", 10*time.Minute, "how long a subscription outlives its last reader")
+	flags.StringVar(&opts.Kubelet, "kubelet", tunnel.DefaultKubelet, "the `URL` at which the tunnel reaches this node's kubelet")
 	flags.Var(&callerLimit, "caller-limit", "the `size` of the objects that one service account may have the agent hold")
 	return cmd
 }

@@ -69,6 +69,7 @@ func newCommand(extra ...filter.Type) *cobra.Command {
 		newRenderCommand(env),
 		newServeCommand(env),
 		newStatusCommand(),
+		newTunnelResetCommand(),
 		newValidateCommand(env),
 		newVersionCommand(),
 	)

@@ -22,9 +22,9 @@ type admission struct {
 
 // seats are one caller's. Lists from the store have their own, so that they do not wait for the link.
 type seats struct {
-	caller           string
-	open             int // guarded by admission.mu
-	forwarded, lists *semaphore.Weighted
+	caller                    string
+	open                      int // guarded by admission.mu
+	forwarded, lists, streams *semaphore.Weighted
 }
 
 // open counts a request until close is called.
@@ -32,7 +32,10 @@ func (a *admission) open(caller string) (*seats, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.callers[caller] == nil {
-		a.callers[caller] = &seats{caller: caller, forwarded: semaphore.NewWeighted(limits.MaxForwarded), lists: semaphore.NewWeighted(limits.MaxLists)}
+		a.callers[caller] = &seats{
+			caller: caller, forwarded: semaphore.NewWeighted(limits.MaxForwarded), lists: semaphore.NewWeighted(limits.MaxLists),
+			streams: semaphore.NewWeighted(limits.MaxStreams),
+		}
 	}
 	s := a.callers[caller]
 	if s.open >= limits.MaxOpenRequests {

@@ -21,6 +21,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/agent/trust"
+	"edgeproxy.io/edgeproxy/internal/agent/tunnel"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
@@ -43,8 +44,11 @@ type Options struct {
 	Store  *store.Store
 	Link   Link
 	Uplink Uplink
-	Events *events.Queue
-	Status func() agentstatus.Report
+	// Streams reaches the API server for the requests that Link cannot carry.
+	Streams http.RoundTripper
+	Tunnel  *tunnel.Credentials
+	Events  *events.Queue
+	Status  func() agentstatus.Report
 	// CA is the agent's own, in PEM. Pods are made to trust it.
 	CA []byte
 	// NodeCertificate is the node's own, by whose signer the cluster's CA is known.
@@ -151,6 +155,9 @@ func (q *request) serve(ctx context.Context) (err error) {
 	if q.info.Path == agentstatus.Path {
 		return q.serveStatus()
 	}
+	if q.info.Streams() {
+		return q.serveStream()
+	}
 	if !q.info.Objects() {
 		q.warnIfStale()
 		return q.seated(ctx, q.serveOpaque)
@@ -159,6 +166,7 @@ func (q *request) serve(ctx context.Context) (err error) {
 		return err
 	}
 	q.listenToKubelet()
+	q.answerTunnelReviews()
 	q.queueEvents()
 	q.keepCAOnNode()
 	q.askForBookkeeping()

@@ -20,6 +20,8 @@ const (
 	// MaxForwarded and MaxLists are how many of those may hold a body at once.
 	MaxForwarded = 8
 	MaxLists     = 4
+	// MaxStreams counts execs, port-forwards and followed logs. It is half of what the link carries.
+	MaxStreams = 16
 
 	MaxCollections = 512
 	// SubscribesPerSecond holds after a burst of MaxCollections.
@@ -40,6 +42,7 @@ type Name string
 const (
 	Connections   Name = "connections"
 	Requests      Name = "requests"
+	Streams       Name = "streams"
 	Subscriptions Name = "subscriptions"
 	Subscribes    Name = "subscribes"
 	Bytes         Name = "bytes"
@@ -59,7 +62,7 @@ func NewReporter(metrics prometheus.Registerer, log *slog.Logger) *Reporter {
 	r.reached = promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "edgeproxy_agent_limited_total", Help: "Times that a local caller has reached a limit.",
 	}, []string{"limit"})
-	for _, name := range []Name{Connections, Requests, Subscriptions, Subscribes, Bytes, UnknownTokens} {
+	for _, name := range []Name{Connections, Requests, Streams, Subscriptions, Subscribes, Bytes, UnknownTokens} {
 		r.reached.WithLabelValues(string(name))
 		r.warnings[name] = &rate.Sometimes{Interval: 10 * time.Minute}
 	}

@@ -86,9 +86,22 @@ func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error
 	return c.check(ctx, caller, action)
 }
 
-// AuthenticatorFailure explains a 401 to a token, which the API server also gives
-// when it cannot check one. It returns a 503 in that case, and else nil.
-func (c *Checker) AuthenticatorFailure(ctx context.Context, caller Caller) error {
+// Identify asks the API server whose a caller's token is. Its errors are those of Check.
+func (c *Checker) Identify(ctx context.Context, caller Caller) (user authenticationv1.UserInfo, _ error) {
+	err := c.inSlot(ctx, caller, func(ctx context.Context) (err error) {
+		user, err = c.identify(ctx, caller)
+		return err
+	})
+	return user, err
+}
+
+// CheckUser is Check for someone who has been authenticated. caller only says whose share of the reviews it takes.
+func (c *Checker) CheckUser(ctx context.Context, caller Caller, user authenticationv1.UserInfo, action Action) error {
+	return c.inSlot(ctx, caller, func(ctx context.Context) error { return c.reviewUser(ctx, user, action) })
+}
+
+// inSlot runs one review in a slot of the caller's, and gives it reviewTimeout.
+func (c *Checker) inSlot(ctx context.Context, caller Caller, review func(context.Context) error) error {
 	release, err := c.slots.acquire(ctx, caller)
 	if err != nil {
 		return unavailable(err)
@@ -96,10 +109,18 @@ func (c *Checker) AuthenticatorFailure(ctx context.Context, caller Caller) error
 	defer release()
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	if _, err := c.identify(ctx, caller); isUndecided(err) || ctx.Err() != nil {
-		return err
-	}
-	return nil
+	return review(ctx)
+}
+
+// AuthenticatorFailure explains a 401 to a token, which the API server also gives
+// when it cannot check one. It returns a 503 in that case, and else nil.
+func (c *Checker) AuthenticatorFailure(ctx context.Context, caller Caller) error {
+	return c.inSlot(ctx, caller, func(ctx context.Context) error {
+		if _, err := c.identify(ctx, caller); isUndecided(err) || ctx.Err() != nil {
+			return err
+		}
+		return nil
+	})
 }
 
 // check is Check for one who has a slot.
@@ -147,6 +168,10 @@ func (c *Checker) review(ctx context.Context, caller Caller, action Action) erro
 	if err != nil {
 		return err
 	}
+	return c.reviewUser(ctx, user, action)
+}
+
+func (c *Checker) reviewUser(ctx context.Context, user authenticationv1.UserInfo, action Action) error {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 	}

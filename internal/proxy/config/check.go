@@ -17,6 +17,7 @@ import (
 // check reports values that have the right type but cannot work.
 func (c *Config) check(p *problems) {
 	c.checkAddresses(p)
+	c.Tunnel.check(p)
 
 	if c.TLS != (TLS{}) {
 		for _, f := range [][2]string{{"certFile", c.TLS.CertFile}, {"keyFile", c.TLS.KeyFile}, {"clientCAFile", c.TLS.ClientCAFile}} {

@@ -57,6 +57,7 @@ type Config struct {
 
 	Metrics     Metrics     `json:"metrics" doc:"What the metrics say about nodes."`
 	Limits      Limits      `json:"limits" doc:"Bounds on the work that nodes can cause."`
+	Tunnel      Tunnel      `json:"tunnel" doc:"The way from the API server to kubelets behind NAT."`
 	Controllers Controllers `json:"controllers" doc:"Controllers that run in one replica at a time."`
 
 	// Steps are the filters, built, in order.
@@ -160,6 +161,7 @@ func Default() *Config {
 			SubscriptionsPerNode: 4096, ConcurrentSyncs: 32,
 			ConnectsPerMinute: 60, SubscribesPerSecond: 50, RequestsPerSecond: 100,
 		},
+		Tunnel: Tunnel{Ports: "20000-29999", SignerName: "kubernetes.io/kubelet-serving"},
 		Controllers: Controllers{
 			LeaderElection: LeaderElection{Name: "edgeproxy", LeaseDuration: metav1.Duration{Duration: 15 * time.Second}},
 			Autonomy:       Autonomy{NodeSelector: edgelabel.Key + "=" + edgelabel.Value},
@@ -175,6 +177,9 @@ func Default() *Config {
 func (c *Config) CheckServe() error {
 	if c.TLS == (TLS{}) {
 		return fmt.Errorf("%s: tls: serve needs this section, with certFile, keyFile and clientCAFile", c.source.path)
+	}
+	if _, err := c.Tunnel.ReplicaAddress(); c.Tunnel.Enabled && err != nil {
+		return fmt.Errorf("%s: tunnel.address: %w", c.source.path, err)
 	}
 	return nil
 }

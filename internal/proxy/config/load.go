@@ -72,10 +72,10 @@ func Parse(path string, content []byte, registry *filter.Registry) (*Config, err
 		return nil, err
 	}
 
-	for _, file := range []*string{&c.TLS.CertFile, &c.TLS.KeyFile, &c.TLS.ClientCAFile} {
+	for _, file := range []*string{&c.TLS.CertFile, &c.TLS.KeyFile, &c.TLS.ClientCAFile, &c.Tunnel.CertFile, &c.Tunnel.KeyFile} {
 		if *file != "" && !filepath.IsAbs(*file) {
 			if *file, err = filepath.Abs(filepath.Join(filepath.Dir(path), *file)); err != nil {
-				return nil, fmt.Errorf("%s: tls: %w", path, err)
+				return nil, fmt.Errorf("%s: %w", path, err)
 			}
 		}
 	}

@@ -185,7 +185,7 @@ func (x *exchange) admit() error {
 	case x.info.Verb == "watch":
 		return apierrors.NewBadRequest("a watch is a subscription, and is not forwarded")
 	case x.info.Streams():
-		return apierrors.NewBadRequest("edgeproxy does not carry exec, attach, port-forward, proxy or followed logs; ask the API server directly")
+		return apirequest.ErrNoTunnel()
 	}
 	return nil
 }

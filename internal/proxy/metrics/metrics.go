@@ -140,7 +140,10 @@ func (m *Metrics) Observer(steps []filter.Step) func(filter.Observation) {
 		}, m.filterDuration.WithLabelValues(name)}
 	}
 	return func(o filter.Observation) {
-		s := byStep[o.Step]
+		s, configured := byStep[o.Step]
+		if !configured {
+			return
+		}
 		if o.Reused > 0 {
 			s.shared.Add(float64(o.Reused))
 			return

@@ -47,6 +47,8 @@ func collectTraffic(out chan<- prometheus.Metric, statements []adminapi.Node, to
 	}
 	counter("sent_bytes_total", "Bytes of the TCP stream to the node, TLS included.", func(t adminapi.Totals) int64 { return t.SentBytes })
 	counter("received_bytes_total", "Bytes of the TCP stream from the node, TLS included.", func(t adminapi.Totals) int64 { return t.ReceivedBytes })
+	counter("tunnel_sent_bytes_total", "Bytes of streams to the node, after compression.", func(t adminapi.Totals) int64 { return t.TunnelSentBytes })
+	counter("tunnel_received_bytes_total", "Bytes of streams from the node, after compression.", func(t adminapi.Totals) int64 { return t.TunnelReceivedBytes })
 	counter("saved_bytes_total", "Bytes saved against sending each change whole and unfiltered, as JSON.", func(t adminapi.Totals) int64 { return t.SavedBytes })
 	counter("sent_objects_total", "Objects, deltas and deletions sent to the node.", func(t adminapi.Totals) int64 { return t.SentObjects })
 	counter("reconnects_total", "Connections to this replica after the node's first.", func(t adminapi.Totals) int64 { return t.Reconnects })

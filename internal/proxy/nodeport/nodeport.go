@@ -44,7 +44,7 @@ type Port struct {
 	// Ready says why the replica takes no nodes.
 	Ready func() error
 	// Connected is told of each new link, and must not block.
-	Connected func(node string)
+	Connected func(*transport.Session)
 	Log       *slog.Logger
 }
 
@@ -139,7 +139,7 @@ func (p *Port) connect(w http.ResponseWriter, r *http.Request) {
 	}
 	account.Connected(session)
 	p.Failover.Add(session, intent)
-	p.Connected(node)
+	p.Connected(session)
 	p.Log.Debug("a node connected", "node", node, "from", r.RemoteAddr)
 	if p.Denied(node) { // a reload came between the check and now
 		session.Refuse(ErrDenied)

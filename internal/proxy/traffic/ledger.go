@@ -32,6 +32,8 @@ func New(group func(node string) string) *Ledger {
 type Account struct {
 	// Sent and Received count the bytes of the TCP stream.
 	Sent, Received atomic.Int64
+	// TunnelSent and TunnelReceived count the part of those that streams take, without its framing.
+	TunnelSent, TunnelReceived atomic.Int64
 	// Unfiltered, with the taps, counts what sending each change whole and
 	// unfiltered would take.
 	Unfiltered atomic.Int64
@@ -128,6 +130,7 @@ func (a *Account) statement(node string) adminapi.Node {
 	a.saved = max(a.saved, saved)
 	s := adminapi.Node{Name: node, Connected: a.session != nil, Since: a.since.UTC(), ResourceBytes: byResource, Totals: adminapi.Totals{
 		SentBytes: a.Sent.Load(), ReceivedBytes: a.Received.Load(), SavedBytes: a.saved, SentObjects: objects, Reconnects: max(a.connects-1, 0),
+		TunnelSentBytes: a.TunnelSent.Load(), TunnelReceivedBytes: a.TunnelReceived.Load(),
 	}}
 	session := a.session
 	a.mu.Unlock()

@@ -1,10 +1,13 @@
 package view
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
+	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -26,9 +29,12 @@ func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects
 		cs := v.current.Load()
 		t.Chain, t.Registered = cs.chain, cs.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
 		for _, o := range objects {
-			t.Outcomes = append(t.Outcomes, cs.chain.Run(filter.Request{
-				Cache: v.Cache, Resource: resource, Object: o, Target: cs.target(node), Explain: true, Unrecorded: true,
-			}))
+			outcome := cs.chain.Run(filter.Request{Cache: v.Cache, Resource: resource, Object: o, Target: cs.target(node), Explain: true, Unrecorded: true})
+			// The step that no config names is shown only where it has done something.
+			outcome.Trace = slices.DeleteFunc(outcome.Trace, func(step filter.StepTrace) bool {
+				return step.Name == route.StepName && step.Verdict == filter.Kept
+			})
+			t.Outcomes = append(t.Outcomes, outcome)
 		}
 	})
 	return t

@@ -22,6 +22,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
+	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
@@ -131,7 +132,7 @@ func (v *Views) Steps() (steps []filter.Step, running bool) {
 // place of the running chain. Each object that a node is sent has been through
 // one whole chain, the old or the new. On an error the old one stays.
 func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
-	chain, err := filter.NewChain(steps, v.Metrics.Observer(steps))
+	chain, err := filter.NewChain(append([]filter.Step{route.Step()}, steps...), v.Metrics.Observer(steps))
 	if err != nil {
 		return err
 	}

@@ -76,6 +76,9 @@ type Totals struct {
 	SavedBytes    int64 `json:"savedBytes"`
 	SentObjects   int64 `json:"sentObjects"`
 	Reconnects    int64 `json:"reconnects"`
+	// The tunnel's bytes are part of SentBytes and ReceivedBytes.
+	TunnelSentBytes     int64 `json:"tunnelSentBytes"`
+	TunnelReceivedBytes int64 `json:"tunnelReceivedBytes"`
 }
 
 // Add adds other to t.
@@ -85,6 +88,8 @@ func (t *Totals) Add(other Totals) {
 	t.SavedBytes += other.SavedBytes
 	t.SentObjects += other.SentObjects
 	t.Reconnects += other.Reconnects
+	t.TunnelSentBytes += other.TunnelSentBytes
+	t.TunnelReceivedBytes += other.TunnelReceivedBytes
 }
 
 // Question asks why a node sees an object as it does.

@@ -30,6 +30,9 @@ filters:
 deniedNodes: []
 edgeLabel: true  # label the nodes that use the proxy with edgeproxy.io/edge
 
+# kubectl logs, exec and port-forward for nodes behind NAT. address defaults to $POD_IP.
+tunnel: {enabled: false, address: "", ports: 20000-29999, scrapes: false}
+
 controllers:
   garbageCollector: {enabled: false, period: 1h, minimumAge: 10m, dryRun: false}
   identitySync: {enabled: false}

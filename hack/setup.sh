@@ -7,7 +7,7 @@
 #   test     cluster, kube-controller-manager, prometheus, helm, coredns, xh
 #   lint     golangci-lint
 #   node     cluster, kube-controller-manager, kube-scheduler, kubelet, kube-proxy,
-#            coredns and, as root, Debian's container runtime, CNI plugins and firewall tools
+#            coredns, prometheus and, as root, Debian's container runtime, CNI plugins and firewall tools
 #   all      all of them
 #
 # Downloads stay in a per-user cache and .tools/bin only links to them, so a
@@ -216,7 +216,7 @@ group() {
 	cluster) for name in kube-apiserver kubectl etcd; do program "$name"; done ;;
 	test) group cluster; for name in kube-controller-manager prometheus helm coredns xh; do program "$name"; done ;;
 	lint) program golangci-lint ;;
-	node) group cluster; for name in kube-controller-manager kube-scheduler kubelet kube-proxy coredns; do program "$name"; done; system_packages ;;
+	node) group cluster; for name in kube-controller-manager kube-scheduler kubelet kube-proxy coredns prometheus; do program "$name"; done; system_packages ;;
 	all) for name in test lint node; do group "$name"; done ;;
 	*) die "unknown group '$1'; the groups are cluster, test, lint, node and all" ;;
 	esac

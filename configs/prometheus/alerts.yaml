@@ -121,6 +121,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The node {{ $labels.node }} keeps reconnecting.
+      - alert: EdgeproxyTunnelOutOfPorts
+        expr: edgeproxy_tunnel_nodes_without_port > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The replica {{ $labels.instance }} has no tunnel port for {{ $value }} of its nodes.
 
   # These apply where Prometheus can scrape the agents.
   - name: edgeproxy-agents

@@ -73,7 +73,7 @@ func ofProxy(expr string) string {
 func fleet() *dashboard.DashboardBuilder {
 	board := newBoard(fleetUID, "edgeproxy / Fleet", nodeUID, "Node").
 		WithVariable(nodeVariable().Multi(true).IncludeAll(true).AllValue(".*"))
-	for _, addRow := range []func(*dashboard.DashboardBuilder){overview, traffic, health, filters, requests, controllers, replicas} {
+	for _, addRow := range []func(*dashboard.DashboardBuilder){overview, traffic, health, filters, requests, tunnel, controllers, replicas} {
 		addRow(board)
 	}
 	return board

@@ -34,6 +34,8 @@ func node() *dashboard.DashboardBuilder {
 		WithPanel(graph("Objects", perSecond, "Objects, deltas and deletions sent.", line{"objects", rate("sent_objects")})).
 		WithPanel(graph("Its group, by resource", bytesPerSecond, "Changes sent to all nodes of this node's group. `edgeproxy nodes` splits one node's traffic.",
 			line{"{{resource}}", "sum by (resource) (rate(edgeproxy_resource_sent_bytes_total[$__rate_interval]) and on (group) " + series("info") + ")"})).
+		WithPanel(graph("Tunnel", bytesPerSecond, "The part of the traffic that logs, exec, port-forward and scrapes take.",
+			line{"sent", rate("tunnel_sent_bytes")}, line{"received", rate("tunnel_received_bytes")}).Span(24)).
 		WithRow(dashboard.NewRowBuilder("Link")).
 		WithPanel(graph("Lag", seconds, "The age of the oldest unsent change.", line{"lag", gauge("lag_seconds")})).
 		WithPanel(graph("Backlog", count, "Changed objects that wait to be sent.", line{"objects", gauge("backlog_objects")})).

@@ -24,22 +24,25 @@ func TestLint(t *testing.T) {
 
 func TestBadValuesAreRefused(t *testing.T) {
 	for values, want := range map[string]string{
-		"replicaCount=3":                          "replicaCount",
-		"tls.hosts={wss://edge.example.com}":      "hosts",
-		"tls.hosts={edge.example.com:10443}":      "hosts",
-		"tls.hosts={192.0.2.300}":                 "192.0.2.300",
-		"tls.hosts={a.test},tls.existingSecret=x": "set only one",
-		"config.listen=:443":                      "config.listen: the chart sets this key",
-		"config.edgeLabel=off":                    "edgeLabel",
-		"config.controllers.autonomy.duration=2d": "duration",
-		"config.controllers.nodeGroups.enabled=1": "enabled",
-		"config.controllers.rollout.enabled=1":    "enabled",
-		"config.drainPeriod=soon":                 "drainPeriod",
-		"config.filters[0].name=untyped":          "type",
-		"rbac.extraResources={*}":                 "extraResources",
-		"rbac.nodes.enrolmentGroups={everyone}":   "enrolmentGroups",
-		"rbac.constrainedImpersonation=1":         "constrainedImpersonation",
-		"serviceAccount.create=false":             "serviceAccount.name",
+		"replicaCount=3":                                              "replicaCount",
+		"tls.hosts={wss://edge.example.com}":                          "hosts",
+		"tls.hosts={edge.example.com:10443}":                          "hosts",
+		"tls.hosts={192.0.2.300}":                                     "192.0.2.300",
+		"tls.hosts={a.test},tls.existingSecret=x":                     "set only one",
+		"config.listen=:443":                                          "config.listen: the chart sets this key",
+		"config.edgeLabel=off":                                        "edgeLabel",
+		"config.controllers.autonomy.duration=2d":                     "duration",
+		"config.controllers.nodeGroups.enabled=1":                     "enabled",
+		"config.controllers.rollout.enabled=1":                        "enabled",
+		"config.tunnel.ports=many":                                    "ports",
+		"config.tunnel.enabled=true,config.tunnel.ports=9-1":          "config.tunnel.ports",
+		"config.tunnel.enabled=true,config.tunnel.address=proxy.test": "each replica needs an address",
+		"config.drainPeriod=soon":                                     "drainPeriod",
+		"config.filters[0].name=untyped":                              "type",
+		"rbac.extraResources={*}":                                     "extraResources",
+		"rbac.nodes.enrolmentGroups={everyone}":                       "enrolmentGroups",
+		"rbac.constrainedImpersonation=1":                             "constrainedImpersonation",
+		"serviceAccount.create=false":                                 "serviceAccount.name",
 	} {
 		_, err := helm(t, "template", name, chart, "--set", values)
 		// The first line repeats the command.
@@ -133,7 +136,8 @@ func TestRolesMatchThePlainManifests(t *testing.T) {
 		plain = append(plain, parse(t, read(t, path))...)
 	}
 	got := rightsByRole(render(t, chart, "-n", "kube-system", "-f", everything, "--set-json", "config.controllers.garbageCollector.referrers=[]"))
-	delete(got, name) // the proxy's own role is in the chart only
+	delete(got, name)          // the proxy's own role is in the chart only
+	delete(got, name+"-reset") // and so is that of the hook
 	if diff := cmp.Diff(rightsByRole(plain), got); diff != "" {
 		t.Errorf("(-configs/rbac +chart):\n%s", diff)
 	}

@@ -72,6 +72,7 @@ func (s site) runPod(t *testing.T) *rig.Proxy {
 	token := rig.Must(s.ServiceAccountToken(t.Context(), namespace, pod.ServiceAccountName))(t)
 	return s.NewProxy(t, rig.ProxyOptions{
 		Config: string(rig.Must(yaml.Marshal(config))(t)), Flags: args[2:], Kubeconfig: rig.Must(s.WithToken(token))(t).Kubeconfig,
+		Env: podIPOf(pod.Containers[0]),
 	})
 }
 
@@ -202,6 +203,8 @@ func TestEveryFeatureWorksWithTheChartsRights(t *testing.T) {
 		expect(t, s.Clients, "get csr -o jsonpath={.items[?(@.status.certificate)].spec.username}", "system:node:edge-2")
 	})
 
+	t.Run("tunnel", s.checkTunnel)
+
 	rig.Check(t, proxy.Stop(ctx))
 	own := 0
 	for line := range strings.Lines(read(t, audit)) {
@@ -223,4 +226,11 @@ func TestEveryFeatureWorksWithTheChartsRights(t *testing.T) {
 	if own == 0 {
 		t.Error("the audit log has no request of the chart's account")
 	}
+
+	t.Run("uninstall", func(t *testing.T) {
+		rig.Check(t, proxy.Restart(ctx))
+		expect(t, s.Clients, "get node edge-1 -o jsonpath={.status.addresses[0].address}", "127.0.0.1")
+		proxy.Kill()
+		s.checkUninstall(t, proxy.Path)
+	})
 }

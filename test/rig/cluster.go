@@ -137,6 +137,10 @@ func (c *Cluster) defineAPIServer(tokenKeyFile string, flags []string) error {
 	if err != nil {
 		return err
 	}
+	toKubelets, err := c.CA.Issue(CertificateSpec{CommonName: "kube-apiserver-kubelet-client", Groups: []string{"system:masters"}})
+	if err != nil {
+		return err
+	}
 	c.APIServer, err = c.define("kube-apiserver", append([]string{
 		"--etcd-servers=" + c.etcdURL,
 		"--bind-address=127.0.0.1",
@@ -145,6 +149,8 @@ func (c *Cluster) defineAPIServer(tokenKeyFile string, flags []string) error {
 		"--tls-cert-file=" + serving.CertFile,
 		"--tls-private-key-file=" + serving.KeyFile,
 		"--client-ca-file=" + c.CA.CertFile,
+		"--kubelet-client-certificate=" + toKubelets.CertFile,
+		"--kubelet-client-key=" + toKubelets.KeyFile,
 		"--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction",
 		"--enable-bootstrap-token-auth",

@@ -34,6 +34,8 @@ config:
   drainPeriod: 20s
   # Label the nodes that use the proxy, and keep the proxy off them.
   # edgeLabel: true
+  # kubectl logs, exec and port-forward for nodes behind NAT (docs/tunnel.md).
+  # tunnel: {enabled: false, scrapes: false}
   controllers:
     garbageCollector:
       enabled: false
@@ -68,6 +70,8 @@ rbac:
   # Let the proxy impersonate only nodes. It takes Kubernetes 1.36, or 1.35 with
   # the feature gate ConstrainedImpersonation.
   constrainedImpersonation: false
+  # Let the proxy approve its own requests for the tunnel's certificate.
+  approveTunnelCertificate: true
   # What else is listed or watched on nodes, as plural[.group].
   extraResources: []
   # Rights for nodes. A kubeadm cluster already has enrolment and renewal.
@@ -92,6 +96,9 @@ podDisruptionBudget:
 networkPolicy:
   enabled: false
   adminFrom: []
+  # If set, it also closes the tunnel's ports to all but the replicas and these
+  # peers, which must include the API server.
+  tunnelFrom: []
 
 # For the Prometheus Operator.
 serviceMonitor:

@@ -16,11 +16,12 @@ import (
 // closes or ctx ends. upstream gets each with a path and a query but no host, and must speak HTTP/1.1.
 func Serve(ctx context.Context, pipe io.ReadWriteCloser, upstream http.RoundTripper) {
 	defer context.AfterFunc(ctx, func() { _ = pipe.Close() })()
-	(&http2.Server{}).ServeConn(pipeConn{pipe}, &http2.ServeConnOpts{
-		Context: ctx,
-		// A peer could fill the log with breaches of the protocol. It is told of each.
-		BaseConfig: &http.Server{HTTP2: flowControl(), MaxHeaderBytes: maxHeaders, ErrorLog: log.New(io.Discard, "", 0)},
-		Handler:    http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveStream(w, r, upstream) }),
+	// A peer could fill the log with breaches of the protocol. It is told of each.
+	config, server := &http.Server{HTTP2: flowControl(), MaxHeaderBytes: maxHeaders, ErrorLog: log.New(io.Discard, "", 0)}, &http2.Server{}
+	_ = http2.ConfigureServer(config, server) // it fails only for some cipher suites
+	server.ServeConn(pipeConn{pipe}, &http2.ServeConnOpts{
+		Context: ctx, BaseConfig: config,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveStream(w, r, upstream) }),
 	})
 }
 
@@ -54,6 +55,7 @@ func serveStream(w http.ResponseWriter, r *http.Request, upstream http.RoundTrip
 	input, switched := response.Body.(io.Writer)
 	if code == http.StatusSwitchingProtocols && switched {
 		code = http.StatusOK
+		w.Header().Del("Content-Length") // that of the 101 itself
 		w.Header().Set(upgradeHeader, response.Header.Get("Upgrade"))
 		go func() { _, _ = io.Copy(input, r.Body) }() // it ends with the stream
 	}

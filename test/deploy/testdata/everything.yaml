@@ -14,6 +14,7 @@ config:
       match: "object.metadata.name == 'internal'"
       drop: true
     - type: strip
+  tunnel: {enabled: true, ports: 14000-14099}
   controllers:
     garbageCollector: {enabled: true, period: 300ms, minimumAge: 1s, referrers: [replicationcontrollers]}
     identitySync: {enabled: true}

@@ -32,3 +32,10 @@ labels:
 {{- required "serviceAccount.name: name the account to use, or set serviceAccount.create" .Values.serviceAccount.name -}}
 {{- end -}}
 {{- end -}}
+
+{{- define "edgeproxy.image" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ default $.Chart.AppVersion .tag }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end -}}
+{{- end -}}

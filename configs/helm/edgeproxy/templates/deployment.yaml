@@ -15,7 +15,12 @@ spec:
       labels:
         {{- merge (include "edgeproxy.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- /* No checksum of the config: a roll-out would reconnect every node, and a reload does not. */}}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := deepCopy (default dict .Values.podAnnotations) }}
+      {{- /* But the tunnel's keys must take effect together with its rights and its NetworkPolicy. */}}
+      {{- with include "edgeproxy.tunnel" . | fromJson }}
+      {{- $_ := set $annotations "edgeproxy.io/tunnel-config" (toJson . | sha256sum | trunc 16) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -48,17 +53,16 @@ spec:
         {{- end }}
       containers:
         - name: edgeproxy
-          {{- with .Values.image }}
-          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ default $.Chart.AppVersion .tag }}{{ end }}"
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "edgeproxy.image" . | nindent 10 }}
           args:
             - serve
             - --config=/etc/edgeproxy/config/config.yaml
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
-          {{- with .Values.env }}
           env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+          {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:

@@ -18,4 +18,14 @@ spec:
         {{- with .Values.networkPolicy.adminFrom }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+    {{- with include "edgeproxy.tunnel" . | fromJson }}
+    - ports: [{port: {{ int .first }}, endPort: {{ int .last }}}]
+      {{- with $.Values.networkPolicy.tunnelFrom }}
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "edgeproxy.selector" $ | nindent 14 }}
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
 {{- end }}

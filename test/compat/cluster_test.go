@@ -30,6 +30,7 @@ func TestOnCluster(t *testing.T) {
 			compareMetrics(t, "proxy", releasedProxy, todaysProxy)
 			compareMetrics(t, "agent", releasedAgent, todaysAgent)
 		})
+		t.Run("tunnel to a released agent", func(t *testing.T) { testTunnelOfOldAgent(t, c, released) })
 		t.Run("rolling upgrade", func(t *testing.T) { testRollingUpgrade(t, c, released, today) })
 		t.Run("site exchange", func(t *testing.T) { testSiteExchange(t, c, released, today) })
 		t.Run("data folder after a stop", func(t *testing.T) {

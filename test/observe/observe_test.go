@@ -47,7 +47,9 @@ func startFleet(t *testing.T) *fleet {
 	rig.Check(t, f.BindNodeProxier(ctx))
 	rig.Check(t, f.Grant(ctx, "configmaps", rig.Group("system:nodes"), rig.ReadRule("", "configmaps")))
 	rig.Check(t, f.ApplyObjects(ctx, rig.ScopedService("default", "web")))
-	f.first, f.second = f.NewProxy(t, rig.ProxyOptions{Config: config}), f.NewProxy(t, rig.ProxyOptions{Config: config})
+	// One port is too few for the first replica's two nodes.
+	tunnel := fmt.Sprintf("tunnel: {enabled: true, address: 127.0.0.1, ports: %q}", rig.Port(rig.Must(rig.FreeAddr())(t)))
+	f.first, f.second = f.NewProxy(t, rig.ProxyOptions{Config: config + tunnel}), f.NewProxy(t, rig.ProxyOptions{Config: config})
 
 	var agents []string
 	for _, n := range []struct {
@@ -129,6 +131,8 @@ func TestObserve(t *testing.T) {
 		prometheus.await(t, prometheus.rules(t)["EdgeproxyNoLeader"], isEmpty)
 		prometheus.await(t, `count(edgeproxy_refusals_total{reason="limit_requests"} == 0)`, isValue(2))
 	})
+
+	step("a node without a tunnel port raises an alert", func(t *testing.T) { awaitAlerts(t, "EdgeproxyTunnelOutOfPorts") })
 
 	f.traffic(t, "mover", "leaver", "slow", "loner")
 	f.overload(t)

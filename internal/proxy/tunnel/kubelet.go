@@ -55,7 +55,8 @@ func (t *Tunnel) serveKubelet(w http.ResponseWriter, r *http.Request, node strin
 		return
 	}
 	t.metrics.requests.WithLabelValues(result).Inc()
-	if t.refusalLog.Allow() {
+	// Strangers and scrapers could flood the log.
+	if mayFlood := user == "" || isScrape(r.URL.Path); !mayFlood || t.refusalLog.Allow() {
 		log.Warn("refused a stream to a node", "result", result, "error", err)
 	}
 	// A stranger must not hold the connection by a body that never comes.

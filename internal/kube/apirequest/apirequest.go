@@ -63,7 +63,7 @@ func allowsMethod(info *request.RequestInfo, method string) bool {
 	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
 		return true
 	case http.MethodHead, http.MethodOptions:
-		return !info.IsResourceRequest
+		return !info.IsResourceRequest || info.Subresource == "proxy"
 	default:
 		return false
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // cleanPath drops the final slashes where the API server ignores them. It refuses
-// relative parts, and every empty one but a namespace.
+// relative parts, and every empty one but a namespace or one that is a pod's business.
 func cleanPath(path string) (string, error) {
 	trimmed := strings.TrimRight(path, "/")
 	if trimmed == "" {
@@ -21,7 +21,7 @@ func cleanPath(path string) (string, error) {
 	if !strings.HasPrefix(path, "/") || slices.Contains(parts, ".") || slices.Contains(parts, "..") {
 		return "", apierrors.NewBadRequest(fmt.Sprintf("the path %q has relative parts", path))
 	}
-	for i, part := range parts {
+	for i, part := range parts[:proxiedFrom(parts)] {
 		if part == "" && !isNamespaceAt(parts, i) {
 			return "", apierrors.NewGenericServerResponse(http.StatusNotFound, "", schema.GroupResource{}, "", "", 0, false)
 		}
@@ -31,6 +31,22 @@ func cleanPath(path string) (string, error) {
 		return trimmed + "/", nil
 	}
 	return trimmed, nil
+}
+
+// proxiedFrom returns where the path begins that the API server passes on to a pod,
+// a Service or a node, or else the number of parts.
+func proxiedFrom(parts []string) int {
+	for _, prefix := range [][]string{
+		{"api", "v1", "namespaces", "*", "pods", "*", "proxy"},
+		{"api", "v1", "namespaces", "*", "services", "*", "proxy"},
+		{"api", "v1", "nodes", "*", "proxy"},
+	} {
+		matches := func(pattern, part string) bool { return pattern == "*" || pattern == part }
+		if len(parts) >= len(prefix) && slices.EqualFunc(prefix, parts[:len(prefix)], matches) {
+			return len(prefix)
+		}
+	}
+	return len(parts)
 }
 
 // isNamespaceAt reports whether parts[i] names the namespace of a resource that follows it.

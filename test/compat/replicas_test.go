@@ -40,6 +40,19 @@ func testRollingUpgrade(t *testing.T, c cluster, released, today build) {
 		})
 	}
 
+	t.Log("today's command selects a node through either replica")
+	for _, replica := range []*rig.Proxy{old, upgraded} {
+		for node, other := range map[string]string{onOld.Node: onUpgraded.Node, onUpgraded.Node: onOld.Node} {
+			out := rig.Must(today.edgeproxy(ctx, "nodes", node, "--admin", replica.AdminURL()))(t)
+			if !strings.Contains(out, node) || strings.Contains(out, other) {
+				t.Errorf("want only %s, got %s", node, out)
+			}
+		}
+		if _, err := today.edgeproxy(ctx, "nodes", "unknown", "--admin", replica.AdminURL()); err == nil {
+			t.Error("an unknown name is no error")
+		}
+	}
+
 	t.Log("the Lease passes to today's replica, and back as in a rollback")
 	handOver(t, old, upgraded)
 	rig.Check(t, old.Restart(ctx))

@@ -48,6 +48,18 @@ func TestNodes(t *testing.T) {
 		t.Errorf("the table is:\n%s", table)
 	}
 
+	t.Log("names and a group select nodes, on whichever replica they are")
+	for line, want := range map[string]string{"edge-2": "edge-2", "--group north": "edge-1", "edge-2 edge-1 --group north": "edge-1"} {
+		for _, proxy := range []*rig.Proxy{p.a, p.b} {
+			if l := decode[adminapi.NodeList](t, run(t, proxy, "nodes -o json "+line)); len(l.Items) != 1 || l.Items[0].Name != want {
+				t.Errorf("nodes %s gives %+v, want %s", line, l.Items, want)
+			}
+		}
+	}
+	if o := run(t, p.a, "nodes edge-2 edge-9"); o.err == nil || !strings.Contains(o.stdout, "edge-2") || !strings.Contains(o.stderr, "named edge-9") {
+		t.Errorf("a known and an unknown name give %+v", o)
+	}
+
 	t.Log("the node moves to the other replica, and its bytes add up")
 	link.SetTarget(p.b.Addr)
 	link.Drop()
@@ -126,7 +138,8 @@ func testRefusals(t *testing.T, p pair) {
 	for line, words := range map[string]string{
 		"nodes -o yaml":                       "use json or wide",
 		"nodes --sort-by size":                "use one of name,",
-		"nodes edge-1":                        "unexpected argument",
+		"nodes edge-1,edge-2":                 "not a node name",
+		"nodes edge-9":                        "no replica knows a node named edge-9",
 		"nodes --token a --token-file b":      "use one",
 		"nodes --token-file missing":          "--token-file missing",
 		"nodes --token-file " + os.DevNull:    "empty",

@@ -16,23 +16,33 @@ import (
 
 func newNodesCommand() *cobra.Command {
 	var admin adminFlags
-	var output, sortBy string
+	var output, sortBy, group string
 	cmd := &cobra.Command{
-		Use:   "nodes [--admin URL] [-o json|wide] [--sort-by COLUMN]",
+		Use:   "nodes [NAME...] [--group GROUP] [--admin URL] [-o json|wide] [--sort-by COLUMN]",
 		Short: "List the nodes, with their traffic and lag",
 		Long: `List the nodes that are connected to any replica of a running proxy, or were
-lately. A replica that does not answer is named on standard error.`,
+lately. Names and --group narrow the list; a name that no replica knows is an
+error. A replica that does not answer is named on standard error.`,
 		Example: `  edgeproxy nodes --sort-by sent
+  edgeproxy nodes edge-1 edge-2 -o wide
+  edgeproxy nodes --group north
   edgeproxy nodes --admin http://127.0.0.1:10444 -o json`,
-		Args:                  noArguments,
 		DisableFlagsInUseLine: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, names []string) error {
 			if output != "" && output != "json" && output != "wide" {
 				return fmt.Errorf("-o is %q; use json or wide", output)
 			}
 			order, err := fleet.Order(sortBy, time.Now())
 			if err != nil {
 				return fmt.Errorf("--sort-by: %w", err)
+			}
+			var onlyGroup *string
+			if cmd.Flags().Changed("group") {
+				onlyGroup = &group
+			}
+			selection, err := fleet.Select(names, onlyGroup)
+			if err != nil {
+				return err
 			}
 			client, err := admin.client(cmd)
 			if err != nil {
@@ -43,19 +53,22 @@ lately. A replica that does not answer is named on standard error.`,
 				return err
 			}
 			warnOfUnanswered(cmd, list.Unanswered)
+			unknownNames := selection.Apply(list, func(message string) { cmd.PrintErrln("note:", message) })
 			slices.SortFunc(list.Items, order)
 			switch {
+			case len(list.Items) == 0 && unknownNames != nil:
 			case output == "json":
-				return writeJSON(cmd.OutOrStdout(), list)
+				err = writeJSON(cmd.OutOrStdout(), list)
 			case len(list.Items) == 0:
 				cmd.PrintErrln("No nodes found.")
-				return nil
 			default:
-				return fleet.WriteTable(cmd.OutOrStdout(), list.Items, output == "wide", time.Now())
+				err = fleet.WriteTable(cmd.OutOrStdout(), list.Items, output == "wide", time.Now())
 			}
+			return errors.Join(err, unknownNames)
 		},
 	}
 	admin.register(cmd)
+	cmd.Flags().StringVar(&group, "group", "", "list only the nodes of the group with this `name`")
 	cmd.Flags().StringVarP(&output, "output", "o", "", "the `format`: json or wide")
 	cmd.Flags().StringVar(&sortBy, "sort-by", "name", "the `column` to sort by, largest number first: "+strings.Join(fleet.SortKeys(), ", "))
 	return cmd

@@ -27,7 +27,7 @@ func (a *agent) openCA() (err error) {
 func (a *agent) newAPI() *api.Handler {
 	return api.New(api.Options{
 		Store: a.store, Link: a.link, Uplink: a.link, Events: a.events, Status: a.status, CA: a.ca.PEM(),
-		NodeCertificate: a.identity.Certificate, AwaitJournal: a.disk.AwaitJournal, Limits: a.limits, Metrics: a.metrics, Log: a.Log,
+		NodeCertificate: a.identity.Leaf, AwaitJournal: a.disk.AwaitJournal, Limits: a.limits, Metrics: a.metrics, Log: a.Log,
 		Streams: relay.NewClient(a.link.OpenPipe), Tunnel: a.tunnel.Credentials,
 	})
 }

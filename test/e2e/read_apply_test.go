@@ -161,6 +161,12 @@ filters:
 		isLean(s.get(e.Clients, "/api/v1/nodes/"+e.Node, "User-Agent", "k3s/v1.34.3"))
 		isLean(s.patch(e.Clients, "/api/v1/nodes/"+e.Node+"/status", strategicPatch, `{"status":{"phase":"Running"}}`))
 	})
+	s.run("to a prune that does not name its command", func(s *site) {
+		list := s.core("configmaps?fieldSelector=metadata.name%3Dplain")
+		s.get(e.Clients, list, "User-Agent", "kubectl/v1.34.3").is(http.StatusOK, "last-applied")
+		isLean(s.get(e.Clients, list+"&limit=500", "User-Agent", "kubectl/v1.34.3"))
+		isLean(s.get(e.Clients, list, "User-Agent", "kubectl/v1.34.3", "Kubectl-Command", "kubectl get"))
+	})
 	s.run("not past a filter that hides something", func(s *site) {
 		before := s.get(cluster.Clients, s.core("configmaps/masked")).body
 		isLean(s.get(e.Clients, s.core("configmaps/masked"), "User-Agent", "kubectl/v1.34.3"))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -111,4 +112,30 @@ spec: {trustBundle: %[6]q}`, "# Ours and theirs\n"+ca+other, kubeconfig, other, 
 	client := v.typed(v.node, runtime.ContentTypeProtobuf).CoreV1().Secrets(v.namespace)
 	rig.Must(client.Update(v.Context(), rig.Must(client.Get(v.Context(), "token", metav1.GetOptions{}))(v), metav1.UpdateOptions{}))(v)
 	v.same("the CA after a write in protobuf", decode(v.get(cluster.Clients, secrets+"/token").field(`data.ca\.crt`)), ca)
+}
+
+func TestABadClusterDomainIsRefused(t *testing.T) {
+	s := newSite(t, "")
+	agent := s.proxy.NewAgent(t, rig.AgentOptions{Node: unique("node"), Flags: []string{"--cluster-domain", "*.example"}, NoWait: true})
+	rig.Eventually(t, func() error {
+		if !strings.Contains(agent.Log(), `--cluster-domain: "*.example" is not a DNS domain`) {
+			return fmt.Errorf("the log has no refusal: %s", agent.Log())
+		}
+		return nil
+	})
+}
+
+// In some distributions one CA signs the nodes' certificates, and another the API server's.
+func TestTheClustersCAIsKnownFromItsRootConfigMap(t *testing.T) {
+	s := newSite(t, "")
+	e, serverCA := s.joinWriter(nil), string(rig.Must(rig.NewCA(t.TempDir()))(t).CertPEM)
+	for _, name := range []string{rootCA, "copy"} {
+		s.apply("apiVersion: v1\nkind: ConfigMap\nmetadata: {namespace: NAMESPACE, name: %s}\ndata: {ca.crt: %q}", name, serverCA)
+		mounted := s.await(e.Clients, s.core("configmaps?fieldSelector=metadata.name%3D"+name), http.StatusOK, "ca.crt")
+		s.same("the bundle in "+name, mounted.field(`items.0.data.ca\.crt`), serverCA+string(e.Config.CAData))
+	}
+	// To these it would be a change that someone else has made.
+	for _, header := range [][]string{{"User-Agent", "Helm/4.2.0"}, {"Kubectl-Command", "kubectl diff"}} {
+		s.same("the bundle for "+header[1], s.get(e.Clients, s.core("configmaps/copy"), header...).field(`data.ca\.crt`), serverCA)
+	}
 }

@@ -5,7 +5,7 @@ package api
 import (
 	"container/list"
 	"context"
-	"crypto/tls"
+	"crypto/x509"
 	"log/slog"
 	"net"
 	"net/http"
@@ -51,8 +51,8 @@ type Options struct {
 	Status  func() agentstatus.Report
 	// CA is the agent's own, in PEM. Pods are made to trust it.
 	CA []byte
-	// NodeCertificate is the node's own, by whose signer the cluster's CA is known.
-	NodeCertificate func() (*tls.Certificate, error)
+	// NodeCertificate returns the node's own, or nil. Its signer is the cluster's CA.
+	NodeCertificate func() *x509.Certificate
 	// AwaitJournal must precede each write to a connection that the server has given up.
 	AwaitJournal func()
 

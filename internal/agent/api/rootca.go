@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
@@ -86,7 +87,8 @@ func (q *request) addCABesideClusters(object []byte) []byte {
 	if err != nil {
 		return object
 	}
-	isClusters, added := q.clusterCATest(), false
+	test, added := sync.OnceValue(q.clusterCATest), false // few objects have a certificate to test
+	isClusters := func(ca *x509.Certificate) bool { return test()(ca) }
 	add := func(value []byte) []byte { return q.ca.AddBeside(value, isClusters) }
 	for _, field := range []string{"data", "binaryData", "spec"} {
 		values := cow.Map(content, field)
@@ -115,9 +117,9 @@ func (q *request) clusterCATest() func(*x509.Certificate) bool {
 			break
 		}
 	}
-	node, err := q.NodeCertificate()
+	node := q.NodeCertificate()
 	return func(ca *x509.Certificate) bool {
-		signedNode := err == nil && bytes.Equal(node.Leaf.RawIssuer, ca.RawSubject) && node.Leaf.CheckSignatureFrom(ca) == nil
+		signedNode := node != nil && bytes.Equal(node.RawIssuer, ca.RawSubject) && node.CheckSignatureFrom(ca) == nil
 		return signedNode || slices.ContainsFunc(published, ca.Equal)
 	}
 }

@@ -125,6 +125,16 @@ func (id *Identity) Certificate() (*tls.Certificate, error) {
 	return id.current, nil
 }
 
+// Leaf returns the last certificate, even if it has expired, or nil. It reads no file.
+func (id *Identity) Leaf() *x509.Certificate {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	if id.current == nil {
+		return nil
+	}
+	return id.current.Leaf
+}
+
 func (id *Identity) advice() string {
 	if id.noToken != nil {
 		return fmt.Sprintf("It cannot enrol: %v. %s", id.noToken, howToEnrol)

@@ -33,6 +33,7 @@ test: ## Run the tests that need no root (RACE=1 adds the race detector)
 	@failed=0; for module in $(MODULES); do \
 		go -C $$module test $(RACEFLAG) $(TESTFLAGS) ./... || failed=1; \
 	done; exit $$failed
+	$(if $(RACEFLAG),go test $(TESTFLAGS) ./test/sitemodel -run TestTheLargestSite)
 
 test-node: ## Run the tests with real nodes and sites (Linux, root)
 	hack/setup.sh node

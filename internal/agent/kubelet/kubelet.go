@@ -156,7 +156,9 @@ func patched(base []byte, kind types.PatchType, patch []byte) (pod *corev1.Pod, 
 	var merged []byte
 	switch kind {
 	case types.StrategicMergePatchType:
-		merged, err = strategicpatch.StrategicMergePatch(base, patch, corev1.Pod{})
+		if patch, err = withoutNewerFields(patch); err == nil {
+			merged, err = strategicpatch.StrategicMergePatch(base, patch, corev1.Pod{})
+		}
 	case types.MergePatchType:
 		merged, err = jsonpatch.MergePatch(base, patch)
 	default:

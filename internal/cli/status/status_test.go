@@ -46,7 +46,7 @@ func newAgent(t *testing.T, response transport.Response) (dataDir string, server
 		_, _ = w.Write(response.Body)
 	}))
 	dataDir, ca := newDataDir(t, server)
-	certificate, err := ca.Serving([]net.IP{net.IPv4(127, 0, 0, 1)})
+	certificate, err := ca.Serving("cluster.local", []net.IP{net.IPv4(127, 0, 0, 1)})
 	check(t, err)
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{*certificate}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: ca.Pool()}
 	server.StartTLS()

@@ -24,6 +24,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/adminapi"
 	"edgeproxy.io/edgeproxy/internal/proxy/apiprobe"
+	"edgeproxy.io/edgeproxy/internal/proxy/catchup"
 	"edgeproxy.io/edgeproxy/internal/proxy/cluster"
 	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller"
@@ -69,6 +70,7 @@ type proxy struct {
 	ledger    *traffic.Ledger
 	views     *view.Views
 	forwarder *forward.Forwarder
+	catchUp   *catchup.Handler
 	server    *transport.Server
 	probe     *apiprobe.Probe
 	peers     *peers.Group
@@ -194,6 +196,9 @@ func newProxy(opts Options) (p *proxy, err error) {
 		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,
 	})
 	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics, cfg.EdgeLabel); err != nil {
+		return nil, err
+	}
+	if p.catchUp, err = catchup.New(p.Cluster, p.views, p.forwarder); err != nil {
 		return nil, err
 	}
 	if cfg.Controllers.NodeGroups.Enabled {

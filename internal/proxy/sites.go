@@ -38,5 +38,5 @@ func (h linkHandler) Forward(ctx context.Context, node string, request transport
 	if request.URI == roster.Path {
 		return h.proxy.sites.Answer(ctx, node, request)
 	}
-	return roster.Elide(request, h.proxy.forwarder.Forward(ctx, node, request))
+	return roster.Elide(request, h.proxy.catchUp.Forward(ctx, node, request))
 }

@@ -20,6 +20,8 @@ import (
 type Change struct {
 	Resource schema.GroupVersionResource
 	Old, New *Object
+	// Version is the change's resourceVersion. It is 0 for one that a new list brought to light.
+	Version uint64
 }
 
 // Key names the object that changed.

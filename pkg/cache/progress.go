@@ -18,6 +18,7 @@ type progress struct {
 	kind      string
 	err       error
 	version   atomic.Uint64 // of the last change or list; every send reads it, without the lock
+	reached   atomic.Uint64 // see Store.Reached
 	seen      uint64        // version, or a later bookmark
 	listedAt  time.Time     // when the last complete list began
 	refusal   error         // see Store.Refusal
@@ -43,6 +44,7 @@ func (p *progress) step(f func()) {
 func (p *progress) listing(version uint64) {
 	p.step(func() {
 		p.version.Store(version)
+		p.reached.Store(min(p.reached.Load(), version))
 		p.seen = min(p.seen, version)
 	})
 }
@@ -51,6 +53,7 @@ func (p *progress) listed(began time.Time, version uint64, kind string, installe
 	p.step(func() {
 		p.synced, p.installed, p.kind, p.err = true, installed, kind, nil
 		p.version.Store(version)
+		p.reached.Store(version)
 		p.seen, p.listedAt = version, began
 	})
 }
@@ -60,6 +63,11 @@ func (p *progress) changed(version uint64) {
 		p.version.Store(max(p.version.Load(), version))
 		p.seen = max(p.seen, version)
 	})
+}
+
+// reported follows changed, once the listeners have been told.
+func (p *progress) reported(version uint64) {
+	p.step(func() { p.reached.Store(max(p.reached.Load(), version)) })
 }
 
 func (p *progress) bookmarked(version uint64) { p.step(func() { p.seen = max(p.seen, version) }) }
@@ -109,6 +117,15 @@ func (s *Store) Kind() string { return read(&s.progress, &s.progress.kind) }
 
 // Version returns a resourceVersion that nothing in the store is newer than.
 func (s *Store) Version() uint64 { return s.progress.version.Load() }
+
+// Reached returns a resourceVersion up to which the listeners have been told of every change.
+func (s *Store) Reached() uint64 { return s.progress.reached.Load() }
+
+// WaitReached waits until Reached is at least version. Unlike CatchUp it asks the API
+// server nothing, so the version must be that of a change to this resource.
+func (s *Store) WaitReached(ctx context.Context, version uint64) error {
+	return s.progress.until(ctx, func() bool { return s.Reached() >= version })
+}
 
 // Err returns why the store is not following the cluster, or nil if it is.
 func (s *Store) Err() error { return read(&s.progress, &s.progress.err) }

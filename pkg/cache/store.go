@@ -129,9 +129,10 @@ func (s *Store) apply(key Key, next *Object, version uint64) {
 		// A retired store may still be finishing an event beside its successor.
 		if s.cache.Store(s.resource) == s {
 			for _, listener := range s.cache.listeners {
-				(*listener)(Change{Resource: s.resource, Old: old, New: next})
+				(*listener)(Change{Resource: s.resource, Old: old, New: next, Version: version})
 			}
 		}
+		s.progress.reported(version)
 		if old != nil {
 			s.cache.decoded.remove(old)
 		}

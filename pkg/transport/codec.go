@@ -69,6 +69,14 @@ func (s *scanner) uint() uint64 {
 }
 
 // int reads a number that may be at most limit.
+// optional reads a number that an earlier release does not send.
+func (s *scanner) optional() (n uint64, present bool) {
+	if len(s.rest) == 0 {
+		return 0, false
+	}
+	return s.uint(), true
+}
+
 func (s *scanner) int(limit int) int {
 	if v := s.uint(); v <= uint64(limit) {
 		return int(v)

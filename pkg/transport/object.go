@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/internal/wire/delta"
 )
 
@@ -27,6 +28,8 @@ type Object struct {
 	id   ID
 	key  types.NamespacedName
 	data []byte
+	// version is the resourceVersion in data, or 0.
+	version uint64
 	// tagged is how much of data the tag covers. The node's copy may differ in the rest.
 	tagged int
 	// fullHash covers data, and significantHash all of it but the bookkeeping at its end.
@@ -42,7 +45,7 @@ type Object struct {
 // all but bookkeeping, such as the resourceVersion. If verbatim is set, the node gets
 // every new version. Otherwise it gets only those that differ in their significant part.
 func NewObject(key types.NamespacedName, data []byte, significant int, verbatim bool) *Object {
-	o := &Object{id: IDOf(key), key: key, data: data, tagged: significant}
+	o := &Object{id: IDOf(key), key: key, data: data, version: canon.Version(data), tagged: significant}
 	if verbatim {
 		o.tagged = len(data)
 	}
@@ -90,6 +93,11 @@ func (o *Object) Serves(other *Object) bool {
 	}
 	bookkeepingCounts := o.verbatim() && other.verbatim()
 	return o.significantHash == other.significantHash && (!bookkeepingCounts || o.fullHash == other.fullHash)
+}
+
+// isVersion reports whether o is not nil, and is the same version and view of an object as other.
+func (o *Object) isVersion(other *Object) bool {
+	return o != nil && o.Serves(other) && o.version == other.version
 }
 
 // maxEncodings is how many bases an object caches an encoding for.

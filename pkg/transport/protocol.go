@@ -82,10 +82,10 @@ const (
 	recBegin    recordType = 32 // stream
 	recPut      recordType = 33 // namespace, name, untagged length, object
 	recPatch    recordType = 34 // ID, hash of the result, untagged length, delta
-	recDelete   recordType = 35 // ID
+	recDelete   recordType = 35 // ID, perhaps the version
 	recHold     recordType = 36 // ID, UID, deletion timestamp and grace period
-	recCommit   recordType = 37 // the marks of the position that moved
-	recSynced   recordType = 38 // Commit that ends a sync: the whole position, kind
+	recCommit   recordType = 37 // the marks of the position that moved, perhaps the progress
+	recSynced   recordType = 38 // Commit that ends a sync: the whole position, kind, perhaps the progress
 	recSummary  recordType = 39 // stream, a digest for each bucket
 	recEnd      recordType = 40 // stream, Status
 	recResponse recordType = 41 // call, response

@@ -79,8 +79,8 @@ func (s *Session) handleInventory(body *scanner) error {
 func (s *Session) resumeBacklog() (n int) {
 	add := func(streams []*Stream) {
 		for _, stream := range streams {
-			if stream.Resumed() {
-				n += stream.syncLeft
+			if stream.Resumed() && stream.phase == phaseSyncing {
+				n += len(stream.round.transitions) + stream.changes.Len()
 			}
 		}
 	}

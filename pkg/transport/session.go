@@ -108,9 +108,9 @@ func (s *Session) Stats() SessionStats {
 	defer s.mu.Unlock()
 	stats := SessionStats{Subscriptions: len(s.streams), RoundTrip: s.roundTrip}
 	for _, stream := range s.streams {
-		if oldest := stream.changes.Front(); oldest != nil {
-			stats.Backlog += stream.changes.Len()
-			stats.Lag = max(stats.Lag, time.Since(oldest.Value.(*change).since))
+		if changes, since := stream.backlog(); changes > 0 {
+			stats.Backlog += changes
+			stats.Lag = max(stats.Lag, time.Since(since))
 		}
 	}
 	return stats
@@ -170,11 +170,17 @@ func (s *Session) stop() map[uint64]*Object {
 	if len(s.streams) == 0 {
 		bases = s.resumeBases
 	}
+	keep := func(o *Object) {
+		if o != nil && !o.isHold && len(o.data) >= minResumeBase {
+			bases[o.tag()] = o
+		}
+	}
 	for _, stream := range s.streams {
 		for _, e := range stream.entries {
-			if o := e.nodeCopy(); o != nil && !o.isHold && len(o.data) >= minResumeBase {
-				bases[o.tag()] = o
-			}
+			keep(e.nodeCopy())
+		}
+		for _, t := range stream.round.transitions {
+			keep(t.base)
 		}
 		stream.clear()
 	}

@@ -3,7 +3,6 @@ package transport
 import (
 	"container/list"
 	"context"
-	"slices"
 	"time"
 )
 
@@ -17,14 +16,17 @@ type Stream struct {
 	cancel    context.CancelFunc
 
 	// Guarded by session.mu.
-	phase        phase
-	entries      map[ID]entry
-	changes      list.List // of *change, oldest first
-	syncLeft     int       // changes that must be sent before Synced
-	buckets      int       // of the Summary
-	source       Source
-	sentPosition Position
-	scheduled    bool // in session.due
+	phase           phase
+	entries         map[ID]entry
+	changes         list.List // of *change for the next round, by their last Set
+	round           round
+	announced       uint64         // what the next round has reached; see Announce
+	removals        map[ID]removal // until the node's copy is known
+	shortLivedBytes int            // see maxShortLivedBytes
+	buckets         int            // of the Summary
+	source          Source
+	sentPosition    Position
+	scheduled       bool // in session.due
 }
 
 type phase uint8
@@ -50,10 +52,11 @@ type entry struct {
 // change is a key's place in the queue. However often the object changes
 // meanwhile, it is sent once, as it is by then.
 type change struct {
-	id           ID
-	base         *Object // what the node has, if that is known
-	since        time.Time
-	beforeSynced bool // counted in Stream.syncLeft
+	id    ID
+	base  *Object // what the node has, if that is known
+	since time.Time
+	// final is set if the object has gone, and with it its entry.
+	final *transition
 }
 
 // Source describes where a stream's objects come from.
@@ -61,6 +64,9 @@ type Source struct {
 	Kind string
 	// Position returns marks that nothing given to Set so far is newer than.
 	Position func() Position
+	// Reached, if set, returns a version of the stream's resource up to which Set has
+	// been given every change. It is called under a lock, and must not block.
+	Reached func() uint64
 	// Sent, if set, is told of each batch that leaves, with its compressed size.
 	Sent func(objects, bytes int)
 }
@@ -81,6 +87,10 @@ func (s *Stream) Resumed() bool { return s.subscribe.digest.count > 0 }
 func (s *Stream) Set(id ID, o *Object) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
+	s.set(id, o)
+}
+
+func (s *Stream) set(id ID, o *Object) {
 	if s.phase == phaseEnded {
 		return
 	}
@@ -88,10 +98,11 @@ func (s *Stream) Set(id ID, o *Object) {
 	switch {
 	case s.phase == phaseFilling:
 		e = entry{want: o, present: o != nil && !o.isHold}
-	case e.change != nil:
-		e.want = o
 	case e.want.Serves(o):
 		return
+	case e.change != nil:
+		e.want = o
+		s.changes.MoveToBack(e.change)
 	default:
 		s.enqueue(id, &e, e.want)
 		e.want = o
@@ -108,8 +119,8 @@ func (s *Stream) enqueue(id ID, e *entry, base *Object) {
 }
 
 func (s *Stream) dequeue(e *entry) {
-	if e.change != nil && s.changes.Remove(e.change).(*change).beforeSynced {
-		s.syncLeft--
+	if e.change != nil {
+		s.changes.Remove(e.change)
 	}
 	e.change = nil
 }
@@ -143,7 +154,7 @@ func (s *Stream) Start(source Source) {
 	}
 	switch {
 	case want == s.subscribe.digest:
-		s.phase = phaseSyncing
+		s.phase, s.removals = phaseSyncing, nil
 	case !s.Resumed(): // as if the node had sent an empty inventory of a single bucket
 		s.buckets = 1
 		s.reconcile(inventory{differs: []byte{1}})
@@ -199,6 +210,9 @@ func (s *Stream) reconcile(inv inventory) {
 				base = resumeBases
 			}
 		}
+		if present && s.finishMissed(id, tag, base) {
+			continue
+		}
 		e.present, e.exact = present, false
 		if base != nil && base == e.want {
 			s.dequeue(&e)
@@ -207,18 +221,17 @@ func (s *Stream) reconcile(inv inventory) {
 		}
 		s.store(id, e)
 	}
-	for c := s.changes.Front(); c != nil; c = c.Next() {
-		c.Value.(*change).beforeSynced = true
-	}
-	s.phase, s.syncLeft = phaseSyncing, s.changes.Len()
+	s.sortQueue()
+	s.phase, s.removals = phaseSyncing, nil
 }
 
 func (s *Stream) hasOutput() bool {
-	return s.phase == phaseSummaryDue || s.phase == phaseSyncing || s.phase == phaseLive && s.changes.Len() > 0
+	waiting := s.changes.Len() > 0 || len(s.round.transitions) > 0 || s.announced != 0
+	return s.phase == phaseSummaryDue || s.phase == phaseSyncing || s.phase == phaseLive && waiting
 }
 
 func (s *Stream) clear() {
-	s.phase, s.entries = phaseEnded, nil
+	s.phase, s.entries, s.round, s.removals = phaseEnded, nil, round{}, nil
 	s.changes.Init()
 }
 
@@ -227,90 +240,6 @@ func (s *Stream) schedule() {
 		s.session.due.push(s)
 		s.session.link.wake(s.caller)
 	}
-}
-
-// batch is a stream's next message, taken under the lock and encoded outside it.
-type batch struct {
-	stream      *Stream
-	transitions []transition
-	synced      bool
-}
-
-// transition takes the node from one version of an object to another. A nil want deletes it.
-type transition struct {
-	id         ID
-	base, want *Object
-	exact      bool
-}
-
-// takeBatch removes changes from the queue until they have used up room, in bytes.
-func (s *Stream) takeBatch(room *int) batch {
-	b := batch{stream: s}
-	for *room > 0 && s.changes.Len() > 0 {
-		c := s.changes.Front().Value.(*change)
-		e := s.entries[c.id]
-		s.dequeue(&e)
-		if c.base != nil && c.base.Serves(e.want) {
-			e.want = c.base // the object changed back while it waited
-		} else {
-			b.transitions = append(b.transitions, transition{c.id, c.base, e.want, e.exact})
-			*room -= 16
-			if e.want != nil && !e.want.isHold {
-				e.present, e.exact = true, true
-				*room -= len(e.want.data)
-			}
-		}
-		s.store(c.id, e)
-	}
-	if s.phase == phaseSyncing && s.syncLeft == 0 {
-		s.phase, b.synced = phaseLive, true
-	}
-	return b
-}
-
-// appendTo encodes the batch. Only the link's writer calls it.
-func (b batch) appendTo(dst []byte, comp *compressor) []byte {
-	if len(b.transitions) == 0 && !b.synced {
-		return dst
-	}
-	s, start := b.stream, len(dst)
-	dst = slices.Grow(dst, 128) // room for a small delta, in one allocation
-	dst = appendRecord(dst, recBegin, make(fields, 0, 16).uint(s.subscribe.stream))
-	if len(b.transitions) == 1 {
-		// The usual case, and the one in which all nodes need the same bytes.
-		dst = b.transitions[0].appendTo(dst, comp)
-	} else {
-		var records []byte
-		for _, t := range b.transitions {
-			records = t.appendTo(records, nil)
-		}
-		dst = append(dst, comp.compress(records)...)
-	}
-
-	position := s.source.Position()
-	if b.synced {
-		dst = appendRecord(dst, recSynced, position.append(nil).string(s.source.Kind))
-	} else {
-		moved := make(Position, 0, 8)
-		for _, m := range position {
-			if !slices.Contains(s.sentPosition, m) {
-				moved = append(moved, m)
-			}
-		}
-		dst = appendRecord(dst, recCommit, moved.append(make(fields, 0, 64)))
-	}
-	s.sentPosition = position
-	if s.source.Sent != nil {
-		s.source.Sent(len(b.transitions), len(dst)-start)
-	}
-	return dst
-}
-
-func (t transition) appendTo(dst []byte, comp *compressor) []byte {
-	if t.want == nil {
-		return appendRecord(dst, recDelete, fields{}.hash(uint64(t.id)))
-	}
-	return t.want.appendTo(dst, t.base, t.exact, comp)
 }
 
 // Delivery is the state of one object on one stream.
@@ -325,6 +254,9 @@ type Delivery struct {
 func (s *Stream) Delivery(id ID) Delivery {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
+	if t, waits := s.unsent(id); waits {
+		return Delivery{Present: t.present, Pending: true}
+	}
 	e := s.entries[id]
 	return Delivery{Present: e.present && s.phase >= phaseSyncing, Pending: e.change != nil || s.phase < phaseSyncing}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Update is a step of a subscription towards what the proxy has.
@@ -18,6 +19,13 @@ type Update struct {
 	// subscription starts or resumes, together with Kind.
 	Synced bool
 	Kind   string
+	// Deleted has the versions of the deletions in Items, as far as they are known.
+	Deleted map[types.NamespacedName]uint64
+	// Partial means that the copy is between two states of the view, until a later update.
+	Partial bool
+	// Reached, unless 0, is a version of the resource up to which the copy has every
+	// change. It comes with Synced and after Stream.Announce, but not from an earlier release.
+	Reached uint64
 }
 
 // Sink receives a subscription's updates. Calls come one at a time for the whole
@@ -130,9 +138,23 @@ func (conn *connection) openStream(s *Subscription) []byte {
 
 // incomingBatch is the batch between a Begin and its Commit.
 type incomingBatch struct {
-	open   bool
-	stream uint64
-	items  []Item
+	open    bool
+	stream  uint64
+	items   []Item
+	deleted map[types.NamespacedName]uint64
+}
+
+func (b *incomingBatch) add(t recordType, item Item, rest *scanner) {
+	b.items = append(b.items, item)
+	if t != recDelete {
+		return
+	}
+	if version, _ := rest.optional(); version != 0 {
+		if b.deleted == nil {
+			b.deleted = map[types.NamespacedName]uint64{}
+		}
+		b.deleted[item.Key] = version
+	}
 }
 
 func (conn *connection) handleBegin(body *scanner) error {
@@ -166,7 +188,7 @@ func (conn *connection) handleChange(t recordType, body *scanner) error {
 		return nil
 	}
 	if changed && err == nil {
-		conn.batch.items = append(conn.batch.items, item)
+		conn.batch.add(t, item, body)
 	}
 	return err
 }
@@ -174,10 +196,12 @@ func (conn *connection) handleChange(t recordType, body *scanner) error {
 func (conn *connection) handleCommit(t recordType, body *scanner) error {
 	batch := conn.batch
 	conn.batch = incomingBatch{}
-	update := Update{Items: batch.items, Position: scanPosition(body), Synced: t == recSynced}
+	update := Update{Items: batch.items, Deleted: batch.deleted, Position: scanPosition(body), Synced: t == recSynced}
 	if update.Synced {
 		update.Kind = body.string()
 	}
+	reached, present := body.optional()
+	update.Reached, update.Partial = reached, present && reached == 0
 	if !batch.open || body.failed {
 		return malformed("a commit is cut short, or ends no batch")
 	}

@@ -72,6 +72,7 @@ func runClientSuite(t *testing.T) {
 
 func visitorCases() map[string]func(*visitor) {
 	return map[string]func(*visitor){
+		"newer fields":          (*visitor).testNewerFields,
 		"rustls":                (*visitor).testRustls,
 		"cluster domain":        (*visitor).testClusterDomain,
 		"CA from elsewhere":     (*visitor).testCASources,

@@ -39,6 +39,7 @@ func TestRead(t *testing.T) {
 		t.Parallel()
 		runClientSuite(t)
 	})
+	t.Run("versions", runVersionSuite)
 	for name, connect := range map[string]func(*testing.T) *rig.Clients{
 		"apiserver": func(t *testing.T) *rig.Clients { return rig.Must(cluster.AsNode(node))(t) },
 		"agent": func(t *testing.T) *rig.Clients {

@@ -64,7 +64,9 @@ func (q *request) serveWithoutCollection(ctx context.Context, opts *internalvers
 			return err
 		}
 		defer leave()
-		q.dropLocalVersion(opts)
+		if err := q.dropLocalVersion(opts); err != nil {
+			return err
+		}
 		response, failure = q.do(ctx, q.outgoing(nil))
 	} else if !transport.Transient(cause) {
 		if apierrors.IsNotFound(cause) { // as for a custom resource that is not installed
@@ -93,9 +95,32 @@ func (q *request) serveWithoutCollection(ctx context.Context, opts *internalvers
 
 // dropLocalVersion asks for the latest list in place of one that is not older than a
 // version. The cluster does not know local versions.
-func (q *request) dropLocalVersion(opts *internalversion.ListOptions) {
-	if opts.ResourceVersion != "0" && !wantsExactList(opts) {
+func (q *request) dropLocalVersion(opts *internalversion.ListOptions) error {
+	switch version, _ := parseVersion(opts.ResourceVersion); {
+	case version == 0:
+	case !wantsExactList(opts):
 		q.info.Query.Del("resourceVersion")
 		q.info.Query.Del("resourceVersionMatch")
+	case q.Store.IsRaised(q.info.GR(), version):
+		return errNotTheClusters(version)
 	}
+	return nil
+}
+
+func errNotTheClusters(version uint64) error {
+	return apierrors.NewResourceExpired("resource version " + formatVersion(version) + " is this node's own, and the list at it is not known")
+}
+
+// localiseList gives a forwarded list a version from which its client can watch.
+func (q *request) localiseList(meta *metav1.ListMeta, items []gjson.Result, views []string) {
+	cluster, _ := parseVersion(meta.ResourceVersion)
+	opts, err := q.listOptions()
+	if q.info.Verb != "list" || cluster == 0 || err != nil || opts.Continue != "" || meta.Continue != "" {
+		return
+	}
+	byKey := make(map[types.NamespacedName]string, len(items))
+	for i, item := range items {
+		byKey[keyIn(item.Get("metadata"))] = views[i]
+	}
+	meta.ResourceVersion = formatVersion(q.Store.RecordList(q.caller.Owner, q.query(opts), cluster, byKey))
 }

@@ -22,6 +22,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/agent/trust"
 	"edgeproxy.io/edgeproxy/internal/agent/tunnel"
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
@@ -111,6 +112,8 @@ type request struct {
 	Link Link
 	// onObject, if set, sees the JSON of an answer that is one object.
 	onObject func([]byte)
+	// sent is when the request went over the link.
+	sent versions.Moment
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

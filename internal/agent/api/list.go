@@ -26,14 +26,9 @@ func (q *request) serveCollection(ctx context.Context) error {
 	if q.info.Subresource != "" { // /watch/RESOURCE/NAME/status
 		return apierrors.NewGenericServerResponse(http.StatusNotFound, q.info.Verb, schema.GroupResource{}, "", "", 0, false)
 	}
-	var opts internalversion.ListOptions
-	if err := metascheme.ParameterCodec.DecodeParameters(q.info.Query, metav1.SchemeGroupVersion, &opts); err != nil {
-		return apierrors.NewBadRequest(err.Error())
-	}
-	opts.Watch = q.info.Verb == "watch"
-	internalversion.SetListOptionsDefaults(&opts, true)
-	if problems := validation.ValidateListOptions(&opts, true); len(problems) > 0 {
-		return apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", problems)
+	opts, err := q.listOptions()
+	if err != nil {
+		return err
 	}
 	version, err := parseVersion(opts.ResourceVersion)
 	if err != nil {
@@ -45,20 +40,33 @@ func (q *request) serveCollection(ctx context.Context) error {
 		return q.seated(ctx, func(ctx context.Context) error { return q.forwardAndAnswer(ctx, nil) })
 	}
 
-	query := q.query(&opts)
+	query := q.query(opts)
 	c, err := q.Store.Acquire(ctx, q.caller, query)
 	if err != nil {
-		return q.serveWithoutCollection(ctx, &opts, err)
+		return q.serveWithoutCollection(ctx, opts, err)
 	}
 	defer c.Release()
 	q.Store.ForgetResponse(q.caller.Owner, listOfQuery(query))
 	q.answeredBy("store")
 	kind := q.info.GVR().GroupVersion().WithKind(c.Kind())
 	if opts.Watch {
-		return q.watch(ctx, c, kind, &opts, version)
+		return q.watch(ctx, c, kind, opts, version)
 	}
 	kind.Kind += "List"
-	return q.list(ctx, c, kind, &opts, version)
+	return q.list(ctx, c, kind, opts, version)
+}
+
+func (q *request) listOptions() (*internalversion.ListOptions, error) {
+	opts := &internalversion.ListOptions{}
+	if err := metascheme.ParameterCodec.DecodeParameters(q.info.Query, metav1.SchemeGroupVersion, opts); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	opts.Watch = q.info.Verb == "watch"
+	internalversion.SetListOptionsDefaults(opts, true)
+	if problems := validation.ValidateListOptions(opts, true); len(problems) > 0 {
+		return nil, apierrors.NewInvalid(schema.GroupKind{Group: metav1.GroupName, Kind: "ListOptions"}, "", problems)
+	}
+	return opts, nil
 }
 
 func parseVersion(text string) (uint64, error) {
@@ -117,6 +125,20 @@ func parsePage(token string) (p page, own bool) {
 	return p, p.Version != 0 && p.After != ""
 }
 
+// listFromCluster answers a list at exactly a version that its collection has not been at.
+func (q *request) listFromCluster(ctx context.Context, version uint64) error {
+	if q.Store.IsRaised(q.info.GR(), version) {
+		return errNotTheClusters(version)
+	}
+	return q.seated(ctx, func(ctx context.Context) error {
+		response, err := q.do(ctx, q.outgoing(nil))
+		if err != nil { // on a 410 clients ask for the latest list, which needs no link
+			return apierrors.NewResourceExpired("this node has no list at version " + formatVersion(version) + ": " + err.Error())
+		}
+		return q.answerFromLink(ctx, response, nil)
+	})
+}
+
 func (q *request) list(ctx context.Context, c *store.Collection, kind schema.GroupVersionKind, opts *internalversion.ListOptions, version uint64) (err error) {
 	var from page
 	switch {
@@ -124,11 +146,13 @@ func (q *request) list(ctx context.Context, c *store.Collection, kind schema.Gro
 		return apierrors.NewBadRequest("specifying resource version is not allowed when using continue")
 	case opts.Continue != "":
 		from, _ = parsePage(opts.Continue) // any other has been forwarded
-	default:
-		err = c.Await(ctx, version)
-		if wantsExactList(opts) {
-			from.Version = version
+	case version != 0 && wantsExactList(opts):
+		if _, own := c.Resume(version); !own {
+			return q.listFromCluster(ctx, version)
 		}
+		from.Version = version
+	default:
+		err = q.catchUp(ctx, c, opts, version)
 	}
 	if err != nil {
 		return err

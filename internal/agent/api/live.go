@@ -45,6 +45,9 @@ func unanswered(response transport.Response, err error) bool {
 
 // do sends a request over the link. It bridges a token that expired in an outage.
 func (q *request) do(ctx context.Context, request transport.Request) (transport.Response, error) {
+	if q.info != nil && q.info.Objects() { // a request without a credential is not parsed
+		q.sent = q.Store.Sending(q.info.GR())
+	}
 	return q.Store.Tokens.Do(ctx, q.Link, request)
 }
 
@@ -86,7 +89,8 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 	}
 	items := gjson.GetBytes(response.Body, "items").Array()
 	objects := make([][]byte, len(items))
-	for i, view := range viewhash.Get(response.Header, len(items)) {
+	views := viewhash.Get(response.Header, len(items))
+	for i, view := range views {
 		object := []byte(items[i].Raw)
 		// The items of built-in lists carry no kind, which those in a table need.
 		if q.format.as.Kind == kindTable && !items[i].Get("kind").Exists() {
@@ -94,14 +98,18 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 		}
 		objects[i] = q.localise(object, view)
 	}
+	q.localiseList(&meta, items, views)
 	return q.writeList(ctx, kind, meta, objects)
+}
+
+func keyIn(metadata gjson.Result) types.NamespacedName {
+	return types.NamespacedName{Namespace: metadata.Get("namespace").String(), Name: metadata.Get("name").String()}
 }
 
 // localise is local for an object from a live response.
 func (q *request) localise(object []byte, view string) []byte {
 	metadata := gjson.GetBytes(object, "metadata")
-	key := types.NamespacedName{Namespace: metadata.Get("namespace").String(), Name: metadata.Get("name").String()}
-	cluster := metadata.Get("resourceVersion").Uint()
+	key, cluster := keyIn(metadata), metadata.Get("resourceVersion").Uint()
 	var local uint64
 	switch {
 	case cluster == 0:
@@ -113,7 +121,10 @@ func (q *request) localise(object []byte, view string) []byte {
 		if served, changed := q.Store.ServeLive(q.info.GVR(), key, object); changed {
 			object, view = served, viewhash.Of(served)
 		}
-		local = q.Store.RecordLive(q.info.GVR(), key, cluster, object, view)
+		local = q.Store.RecordLive(q.info.GVR(), key, cluster, object, view, q.sent)
+	}
+	if cluster != 0 && q.info.Verb != "list" && q.info.Verb != "deletecollection" {
+		q.Store.Gave(q.info.GR(), local, cluster)
 	}
 	if local != cluster {
 		if content, err := canon.Unmarshal(object); err == nil {
@@ -137,7 +148,7 @@ func (q *request) serveGet(ctx context.Context) error {
 	read := q.Store.BeginRead(q.caller, get)
 	defer read.End()
 	if text != "" {
-		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.Version >= version {
+		if item, err := q.Store.FindCurrent(q.caller.Owner, q.info.GVR(), q.info.Key()); err == nil && item.ClusterVersion() >= version {
 			read.Answered()
 			return q.writeStored(ctx, item)
 		}

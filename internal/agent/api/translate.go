@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"github.com/tidwall/gjson"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
@@ -17,15 +16,15 @@ import (
 // translate puts the cluster's version in place of the local one on which a
 // write depends. The body has passed readBody's limits. One that does not parse is
 // left for the API server to refuse.
-func (q *request) translate(write *transport.Request) {
+func (q *request) translate(write *transport.Request) error {
 	mediaType := apirequest.MediaType(write.Header)
 	if mediaType == string(types.JSONPatchType) {
 		q.translateOperations(write)
-		return
+		return nil
 	}
 	content, err := apirequest.DecodeBody(mediaType, write.Body)
 	if err != nil {
-		return
+		return nil //nolint:nilerr // the API server has the words for it
 	}
 	path := []string{"metadata", "resourceVersion"}
 	switch {
@@ -36,13 +35,13 @@ func (q *request) translate(write *transport.Request) {
 	}
 	version, changed := q.translateVersion(write, cow.String(content, path...))
 	if !changed {
-		return
+		return nil
 	}
-	if translated, err := json.Marshal(cow.Set(content, version, path...)); err == nil {
-		if write.Body = translated; q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
-			write.Header.Set("Content-Type", runtime.ContentTypeJSON)
-		}
+	mediaType, write.Body, err = apirequest.EditBody(mediaType, write.Body, cow.Set(content, version, path...))
+	if q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
+		write.Header.Set("Content-Type", mediaType)
 	}
+	return err
 }
 
 func (q *request) translateOperations(write *transport.Request) {

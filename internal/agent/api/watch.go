@@ -28,42 +28,59 @@ const (
 )
 
 func (q *request) watch(ctx context.Context, c *store.Collection, kind schema.GroupVersionKind, opts *internalversion.ListOptions, version uint64) (err error) {
-	out := &eventWriter{request: q, kind: kind, format: q.format.forKind(kind), control: http.NewResponseController(q.w)}
+	out := &eventWriter{request: q, kind: kind, control: http.NewResponseController(q.w)}
 	if q.format.as.Kind == kindTable {
 		if out.tables, err = q.tabulator(ctx); err != nil {
 			return err
 		}
+	}
+	initial := opts.SendInitialEvents != nil && *opts.SendInitialEvents
+	var failure error // from here on errors are events, as they are on the API server
+	if initial || version == 0 {
+		failure = q.catchUp(ctx, c, opts, version)
+	}
+	if failure != nil || !initial {
+		out.resume(ctx, c, opts, version, failure)
+		return nil
 	}
 	leave, err := q.seats.toList(ctx)
 	if err != nil {
 		return err
 	}
 	defer leave()
-	initial := opts.SendInitialEvents != nil && *opts.SendInitialEvents
-	var items []*store.Item
-	if initial {
-		if err = c.Await(ctx, version); err == nil {
-			items, version, err = c.List(0)
-		}
-	} else {
-		version, err = c.Resume(version)
-	}
-
-	// From here on errors are events, as they are on the API server.
-	out.begin()
-	if err != nil {
-		out.fail(err)
+	items, version, failure := c.List(0)
+	out.begin(items)
+	if failure != nil {
+		out.fail(failure)
 		return nil
 	}
 	for _, item := range items {
 		out.object(watch.Added, q.local(item))
 	}
-	if initial && opts.AllowWatchBookmarks {
+	if opts.AllowWatchBookmarks {
 		out.bookmark(version, true)
 	}
 	leave()
 	out.follow(ctx, c, opts, version)
 	return nil
+}
+
+// resume answers a watch without initial events, or else one that has failed already.
+func (w *eventWriter) resume(ctx context.Context, c *store.Collection, opts *internalversion.ListOptions, version uint64, failure error) {
+	from, own := c.Resume(version)
+	w.begin(nil)
+	var missed []store.Event
+	if failure == nil && !own && w.flush() {
+		missed, from, failure = c.Join(ctx, w.proxyFor(opts), version)
+	}
+	if failure != nil {
+		w.fail(failure)
+		return
+	}
+	for _, e := range missed {
+		w.object(e.Type, w.local(e.Item))
+	}
+	w.follow(ctx, c, opts, from)
 }
 
 func (w *eventWriter) follow(ctx context.Context, c *store.Collection, opts *internalversion.ListOptions, version uint64) {
@@ -112,7 +129,9 @@ type eventWriter struct {
 	broken  bool
 }
 
-func (w *eventWriter) begin() {
+// begin takes the initial objects, on which the format may depend.
+func (w *eventWriter) begin(items []*store.Item) {
+	w.format = w.watchFormat(w.kind, items)
 	contentType := w.format.mediaType
 	if contentType != runtime.ContentTypeJSON {
 		contentType += ";stream=watch"
@@ -144,7 +163,7 @@ func (w *eventWriter) object(t watch.EventType, object []byte) {
 	if err == nil {
 		err = w.event(t, kind, object)
 	}
-	if err != nil {
+	if err != nil && !w.endsForUnknownFields(err) {
 		w.fail(err)
 	}
 }

@@ -66,7 +66,9 @@ func (q *request) serveWrite(ctx context.Context) error {
 			return err
 		}
 		defer leave() // also after a panic
-		q.translate(&request)
+		if err := q.translate(&request); err != nil {
+			return err
+		}
 		leave()
 	}
 	write := q.Store.BeginWrite(q.caller, q.info.GVR())
@@ -77,8 +79,24 @@ func (q *request) serveWrite(ctx context.Context) error {
 	return q.answerFromLink(ctx, response, err)
 }
 
+// acknowledge makes later lists wait for a write that has been carried out.
+func (q *request) acknowledge(response []byte) {
+	metadata := gjson.GetBytes(response, "metadata")
+	switch version := metadata.Get("resourceVersion").Uint(); {
+	case q.info.Subresource == "token", version == 0 && q.info.Name == "" && q.info.Verb == "create": // nothing was stored
+	// The response to a deletion, or to the removal of the last finalizer, has the version before it.
+	case strings.HasPrefix(q.info.Verb, "delete"), metadata.Get("deletionTimestamp").Exists():
+		q.Store.Acknowledged(q.info.GR(), 0)
+	default:
+		q.Store.Acknowledged(q.info.GR(), version)
+	}
+}
+
 // endWrite tells the store what a write that was sent may have done.
 func (q *request) endWrite(write store.Write, response transport.Response, err error) {
+	if err == nil && response.Code < http.StatusMultipleChoices {
+		q.acknowledge(response.Body)
+	}
 	object := q.info.Key()
 	if q.info.Verb == "create" && object.Name == "" {
 		if object.Name = gjson.GetBytes(response.Body, "metadata.name").String(); object.Name == "" {

@@ -57,6 +57,9 @@ type Collection struct {
 	// first sync must stay above it.
 	predecessorVersion uint64
 	history
+	progress versions.Progress
+	// settled is the version at which the collection last was a whole state of its view.
+	settled uint64
 
 	wake     chan struct{} // closed at the next change; nil while nobody waits
 	readers  int
@@ -168,6 +171,7 @@ func (c *Collection) end(cause error) {
 	c.addBytes(-c.upstreamBytes)
 	c.holdings.historyBytes -= c.eventBytes
 	c.upstreamGone()
+	c.forgetGiven()
 	c.failure, c.complete, c.history = cause, false, history{}
 	c.upstream, c.sliceNames, c.items = nil, nil, nil
 	c.notify()

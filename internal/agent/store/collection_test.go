@@ -54,7 +54,7 @@ func TestVersionsRiseAndTranslateBack(t *testing.T) {
 	// The cluster now uses 21 itself. A client with the local 21 has not seen that.
 	change(c, item("a", "y", 21))
 	translates("a", 22, 21)
-	translates("a", 21, versions.Stale)
+	translates("a", 21, 10)
 
 	// A change that is late keeps the version that a live response gave it valid.
 	change(c, item("b", "y", 18))
@@ -79,7 +79,7 @@ func TestHistory(t *testing.T) {
 	b.expectList(c, 31, "31: a@31 b@15")
 	b.expectList(c, 20, "20: a@10 b@15")
 	for version, gone := range map[uint64]bool{19: true, 20: false, 33: false, 34: true} {
-		if _, err := c.Resume(version); apierrors.IsResourceExpired(err) != gone {
+		if err := b.watchFrom(c, version); apierrors.IsResourceExpired(err) != gone {
 			t.Errorf("resuming from %d gave %v", version, err)
 		}
 	}
@@ -94,7 +94,7 @@ func TestHistory(t *testing.T) {
 	b = b.restart()
 	c, err := b.Acquire(t.Context(), node, things)
 	check(t, err)
-	if _, err := c.Resume(33); !apierrors.IsResourceExpired(err) {
+	if err := b.watchFrom(c, 33); !apierrors.IsResourceExpired(err) {
 		t.Errorf("resuming after a restart gave %v", err)
 	}
 	b.expectList(c, 0, "33: a@31 c@32")
@@ -159,17 +159,18 @@ func TestOwnersAreKeptApart(t *testing.T) {
 	}
 }
 
-// The cluster uses the numbers again that a change of view took.
+// The cluster uses the numbers again that a change of view took, but no collection does.
 func TestVersionRaisedInAnotherCollectionDoesNotResume(t *testing.T) {
 	b := newBench(t)
 	all, one := b.sync(node, things, 20, item("a", "x", 10), item("b", "x", 15)), b.sync(node, named("things", "c"), 20)
 	change(all, item("a", "another view", 10), item("b", "another view", 15))
-	b.expectList(all, 0, "22: a@21 b@22")
+	b.expectEvents(all, 20, "MODIFIED a@21, MODIFIED b@22")
 	change(one, item("c", "x", 21))
-	change(one, item("c", "y", 23))
-	live := b.RecordLive(things.Resource, key("d"), 25, nil, "")
-	for version, gone := range map[uint64]bool{20: false, 21: false, 22: true, 23: false, live: false} {
-		if _, err := one.Resume(version); apierrors.IsResourceExpired(err) != gone {
+	change(one, item("c", "y", 24))
+	b.expectEvents(one, 20, "ADDED c@23, MODIFIED c@24")
+	live := b.RecordLive(things.Resource, key("d"), 25, nil, "", 0)
+	for version, gone := range map[uint64]bool{20: false, 21: true, 22: true, 23: false, 24: false, live: false} {
+		if err := b.watchFrom(one, version); apierrors.IsResourceExpired(err) != gone {
 			t.Errorf("resuming from %d gave %v", version, err)
 		}
 	}

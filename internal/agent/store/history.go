@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
 )
 
 // Events are kept for historyAge or up to historyBytes. A burst may exceed that
@@ -34,6 +35,8 @@ type Event struct {
 	Item *Item
 	// previous is what the event replaced, so that it can be undone.
 	previous *Item
+	// cluster is the version of the change in the cluster, or 0 if only the view changed.
+	cluster uint64
 }
 
 type timedEvent struct {
@@ -82,6 +85,7 @@ func (c *Collection) trim() {
 			return
 		}
 		h.trimmed, h.eventBytes = oldest.Item.Version, h.eventBytes-oldest.size()
+		c.progress.Forget(cmp.Or(oldest.cluster, oldest.Item.Version))
 		owner.historyBytes -= oldest.size()
 		h.events[0], h.events = timedEvent{}, h.events[1:]
 	}
@@ -103,8 +107,8 @@ func tooLarge(version, current uint64) error {
 	return err
 }
 
-// Await waits briefly until the collection is at least at version.
-func (c *Collection) Await(ctx context.Context, version uint64) error {
+// await waits briefly until the collection is at least at version.
+func (c *Collection) await(ctx context.Context, version uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, versionWait)
 	defer cancel()
 	for {
@@ -130,21 +134,14 @@ func (c *Collection) List(at uint64) ([]*Item, uint64, error) {
 	if c.ended() || c.refused() {
 		return nil, 0, c.failure
 	}
-	items := c.items
 	if at == 0 {
 		at, c.listed = c.version, true
+		c.versions.ForgetList(versions.List(c.key))
+		c.versions.Give(at, c.progress.Reached())
 	} else if at < c.trimmed || at > c.version || !c.listed {
 		return nil, 0, expired(at, c.trimmed)
-	} else if later := c.after(at); len(later) > 0 {
-		items = maps.Clone(items)
-		for _, e := range slices.Backward(later) {
-			items[e.Item.Key] = e.previous
-			if e.previous == nil {
-				delete(items, e.Item.Key)
-			}
-		}
 	}
-	return slices.SortedFunc(maps.Values(items), func(a, b *Item) int {
+	return slices.SortedFunc(maps.Values(c.itemsAt(at)), func(a, b *Item) int {
 		if a.Key.Namespace == b.Key.Namespace {
 			return cmp.Compare(a.Key.Name, b.Key.Name)
 		}
@@ -152,24 +149,42 @@ func (c *Collection) List(at uint64) ([]*Item, uint64, error) {
 	}), at, nil
 }
 
-// Resume checks that a client's watch can go on from a version without a gap,
-// and returns the version to watch from. With 0 that is the present one.
-func (c *Collection) Resume(version uint64) (uint64, error) {
+// itemsAt undoes the events after a version. The result may be c.items itself.
+func (c *Collection) itemsAt(version uint64) itemMap {
+	later := c.after(version)
+	if len(later) == 0 {
+		return c.items
+	}
+	items := maps.Clone(c.items)
+	for _, e := range slices.Backward(later) {
+		items[e.Item.Key] = e.previous
+		if e.previous == nil {
+			delete(items, e.Item.Key)
+		}
+	}
+	return items
+}
+
+// Resume returns the version to watch from, if a client's is one that the collection has
+// been at, and its events since are all there. With 0 that is the present one.
+func (c *Collection) Resume(version uint64) (from uint64, ok bool) {
 	c.store.mu.Lock()
 	defer c.store.mu.Unlock()
 	if version == 0 {
 		c.listed = true
-		return c.version, nil
+		return c.version, true
 	}
 	oldest := max(c.floor, c.trimmed)
-	// A version that is not the collection's own is good if it is the cluster's, as
-	// from a live response. One that was raised elsewhere has no place among these
-	// events, since the cluster may use the numbers below it later.
-	known := version == oldest || c.hasEvent(version) || c.versions.IsFromCluster(version)
-	if !c.listed || version < oldest || !known {
-		return 0, expired(version, oldest)
+	own := version == oldest || version == c.version || c.hasEvent(version)
+	forwarded := c.versions.Listed(versions.List(c.key), version) != nil
+	return version, !forwarded && c.listed && version >= oldest && own
+}
+
+// forgetOrder follows a restore of etcd, after which the cluster uses its versions again.
+func (h *history) forgetOrder() {
+	for i := range h.events {
+		h.events[i].cluster = 0
 	}
-	return version, nil
 }
 
 func (h *history) hasEvent(version uint64) bool {

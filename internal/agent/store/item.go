@@ -4,10 +4,11 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"strconv"
 
 	"github.com/tidwall/gjson"
 
+	"edgeproxy.io/edgeproxy/internal/agent/versions"
+	"edgeproxy.io/edgeproxy/internal/wire/canon"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -18,32 +19,19 @@ type Item struct {
 	Version uint64
 	// overlaid says that the local layer has made it differ from upstream.
 	overlaid bool
+	// since is when it was first served.
+	since versions.Moment
 }
 
 func (i *Item) sameAs(other *Item) bool {
 	return i.overlaid == other.overlaid && bytes.Equal(i.JSON, other.JSON)
 }
 
-const versionField = `"resourceVersion":"`
-
-// splitVersion cuts canonical JSON before its resourceVersion, which comes last.
-func splitVersion(data []byte) (head []byte, version uint64, ok bool) {
-	const maxTail = len(versionField) + len(`18446744073709551615"}}`)
-	from := max(len(data)-maxTail, 0)
-	i := bytes.LastIndex(data[from:], []byte(versionField))
-	if i < 0 {
-		return data, 0, false
-	}
-	digits, _ := bytes.CutSuffix(data[from+i+len(versionField):], []byte(`"}}`))
-	version, err := strconv.ParseUint(string(digits), 10, 64)
-	return data[:from+i], version, err == nil
-}
-
 // clusterVersion returns the resourceVersion that the object has in the cluster.
-func clusterVersion(data []byte) uint64 {
-	_, version, _ := splitVersion(data)
-	return version
-}
+func clusterVersion(data []byte) uint64 { return canon.Version(data) }
+
+// ClusterVersion returns the resourceVersion that the object has in the cluster.
+func (i *Item) ClusterVersion() uint64 { return clusterVersion(i.JSON) }
 
 // UID returns the object's UID.
 func (i *Item) UID() string { return gjson.GetBytes(i.JSON, "metadata.uid").String() }
@@ -57,15 +45,7 @@ func (i *Item) filtered() bool {
 
 // Served returns the object's JSON with Version as its resourceVersion. The
 // result must not be changed.
-func (i *Item) Served() []byte {
-	head, version, ok := splitVersion(i.JSON)
-	if !ok || version == i.Version {
-		return i.JSON
-	}
-	local := append(make([]byte, 0, len(i.JSON)+8), head...)
-	local = strconv.AppendUint(append(local, versionField...), i.Version, 10)
-	return append(local, `"}}`...)
-}
+func (i *Item) Served() []byte { return canon.WithVersion(i.JSON, i.Version) }
 
 // at returns the same content under another version.
-func (i *Item) at(version uint64) *Item { return &Item{i.Item, version, i.overlaid} }
+func (i *Item) at(version uint64) *Item { return &Item{i.Item, version, i.overlaid, i.since} }

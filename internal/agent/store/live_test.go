@@ -1,6 +1,7 @@
 package store
 
 import (
+	"math"
 	"strconv"
 	"testing"
 	"time"
@@ -13,7 +14,7 @@ import (
 // show plays a live response with a filtered copy.
 func (b *bench) show(i transport.Item, want uint64) {
 	b.t.Helper()
-	if got := b.RecordLive(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, viewhash.Of(i.JSON)); got != want {
+	if got := b.RecordLive(things.Resource, i.Key, clusterVersion(i.JSON), i.JSON, viewhash.Of(i.JSON), math.MaxUint64); got != want {
 		b.t.Errorf("%s is shown under version %d, want %d", i.JSON, got, want)
 	}
 }
@@ -74,7 +75,7 @@ func TestHarmlessCopiesDoNotDisplaceFilteredOnes(t *testing.T) {
 	filtered := item("a", "x", 10)
 	b.show(filtered, 10)
 	for i := range 2 * versions.MaxLive {
-		b.RecordLive(things.Resource, key(strconv.Itoa(i)), 5, nil, "")
+		b.RecordLive(things.Resource, key(strconv.Itoa(i)), 5, nil, "", math.MaxUint64)
 	}
 	b.expectWrite("a", 10, 10, viewhash.Of(filtered.JSON))
 	b.show(item("b", "x", 11), 11)

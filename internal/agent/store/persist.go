@@ -81,7 +81,7 @@ func (c *Collection) itemOp(item *Item) disk.Op {
 	value := make([]byte, itemHead, itemHead+len(upstream.JSON))
 	binary.BigEndian.PutUint64(value, upstream.Tag)
 	binary.BigEndian.PutUint64(value[8:], item.Version)
-	if c.versions.OutdatesCluster(item.Key) {
+	if c.versions.OutdatesCluster(item.Key, item.ClusterVersion()) {
 		value[16] |= flagOutdatesCluster
 	}
 	if item.overlaid {
@@ -156,6 +156,7 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 			item.Tag = ^item.Tag
 		}
 		c.items[key] = item
+		c.progress.Take(item.ClusterVersion())
 		c.versions.Restore(key, clusterVersion(item.JSON), item.Version, item.Tag, value[16]&flagOutdatesCluster != 0)
 	}
 	return nil

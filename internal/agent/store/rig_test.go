@@ -116,6 +116,14 @@ func (b *bench) expectList(c *Collection, at uint64, want string) {
 	}
 }
 
+// watchFrom starts a watch with a proxy of an earlier release, which cannot be asked.
+func (b *bench) watchFrom(c *Collection, version uint64) (err error) {
+	if _, own := c.Resume(version); !own {
+		_, _, err = c.Join(b.t.Context(), nil, version)
+	}
+	return err
+}
+
 func (b *bench) expectEvents(c *Collection, after uint64, want string) {
 	b.t.Helper()
 	events, _, _, err := c.Events(after)

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -117,8 +116,12 @@ func (s *Store) serviceOf(key types.NamespacedName) (service []byte) {
 
 // serve brings the served copies of some units up to date, and returns what to
 // write to disk. Objects that upstream no longer has are left to the caller.
-func (c *Collection) serve(units []types.NamespacedName) (ops []disk.Op) {
-	var changed []*Item
+func (c *Collection) serve(units []types.NamespacedName) []disk.Op {
+	return c.publishAll(c.changesIn(units))
+}
+
+// changesIn returns the served copies of some units that differ from the present ones.
+func (c *Collection) changesIn(units []types.NamespacedName) (changed []step) {
 	served := sets.New[types.NamespacedName]()
 	for _, unit := range units {
 		if served.Has(unit) {
@@ -133,56 +136,11 @@ func (c *Collection) serve(units []types.NamespacedName) (ops []disk.Op) {
 				item.JSON, item.Tag = object, xxhash.Sum64(object)^item.Tag
 			}
 			if old := c.items[item.Key]; old == nil || old.Tag != item.Tag || !old.sameAs(item) {
-				changed = append(changed, item)
+				changed = append(changed, step{item: item, cluster: item.ClusterVersion()})
 			}
 		}
 	}
-	// In the cluster's order, so that as many as possible keep their versions.
-	slices.SortStableFunc(changed, func(a, b *Item) int { return cmp.Compare(clusterVersion(a.JSON), clusterVersion(b.JSON)) })
-	for _, item := range changed {
-		c.publish(item)
-		ops = append(ops, c.itemOp(item))
-	}
-	return ops
-}
-
-// publish gives a served copy its version, and tells the watchers.
-func (c *Collection) publish(item *Item) {
-	old := c.items[item.Key]
-	if old != nil && old.sameAs(item) {
-		item.Version = old.Version // only its tag is new
-		c.items[item.Key] = item
-		return
-	}
-	if old != nil && old.UID() != item.UID() {
-		c.remove(old)
-		old = nil
-	}
-
-	cluster, floor := clusterVersion(item.JSON), c.version
-	if !c.complete {
-		floor = c.predecessorVersion // nobody has seen a version of this collection
-	}
-	servedBefore := c.complete && old != nil && clusterVersion(old.JSON) == cluster
-	viewChanged := servedBefore || item.overlaid || c.differsFromLive(item)
-	item.Version = c.versions.Assign(item.Key, cluster, item.Tag, viewChanged, floor)
-	c.items[item.Key], c.version = item, max(c.version, item.Version)
-	if old == nil {
-		c.record(Event{watch.Added, item, nil})
-	} else {
-		c.record(Event{watch.Modified, item, old})
-	}
-}
-
-func (c *Collection) remove(old *Item) {
-	if old == nil {
-		return
-	}
-	delete(c.items, old.Key)
-	if c.complete {
-		c.version = c.versions.Next()
-		c.record(Event{watch.Deleted, old.at(c.version), old})
-	}
+	return changed
 }
 
 // serveAgain serves the units of a resource again, after a change to the local layer.

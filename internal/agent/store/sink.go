@@ -5,7 +5,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
-	"edgeproxy.io/edgeproxy/internal/agent/versions"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -44,10 +43,17 @@ func (c sink) Update(u transport.Update) {
 	defer c.notify()
 	c.supersedeResponses(u)
 	before := c.upstreamBytes
-	ops := c.apply(u.Items)
+	if c.progress.Rewinds(u.Position.Version(transport.SourceOf(c.key.Query.Resource))) {
+		c.forgetOrder()
+	}
+	ops := c.apply(u.Items, u.Deleted)
+	c.progress.Commit(u)
 	c.position, c.failure, c.crowdedOut = u.Position, nil, 0
 	if u.Synced {
 		c.synced(u.Kind)
+	}
+	if !u.Partial {
+		c.settled = c.version
 	}
 	// A new position alone is not worth a write to a flash disk.
 	if len(u.Items) > 0 || !c.syncedSinceStart {
@@ -60,7 +66,7 @@ func (c sink) Update(u transport.Update) {
 }
 
 // apply takes the proxy's changes, serves them, and returns what to write to disk.
-func (c *Collection) apply(changes []transport.Item) (ops []disk.Op) {
+func (c *Collection) apply(changes []transport.Item, deleted map[types.NamespacedName]uint64) (ops []disk.Op) {
 	var keys, units []types.NamespacedName
 	replaces := false
 	for _, next := range changes {
@@ -70,14 +76,13 @@ func (c *Collection) apply(changes []transport.Item) (ops []disk.Op) {
 	if c.feedsLocal() {
 		c.feedLocal(changes)
 	}
-	ops = c.serve(units)
-	// Deletions come last, since they have no version of the cluster's to keep.
+	steps := c.changesIn(units)
 	for _, next := range changes {
-		if next.JSON == nil {
-			c.remove(c.items[next.Key])
-			ops = append(ops, disk.Delete(c.bucket, next.Key.String()))
+		if old := c.items[next.Key]; next.JSON == nil && old != nil {
+			steps = append(steps, removalOf(old, deleted[next.Key]))
 		}
 	}
+	ops = c.publishAll(steps)
 	if replaces && c.key.Query.Resource.Resource == "secrets" {
 		ops = append(ops, disk.Erase())
 	}
@@ -89,12 +94,10 @@ func (c *Collection) synced(kind string) {
 	if !c.syncedSinceStart {
 		// Clients may hold versions from before the agent started, or from an earlier
 		// collection for this query. What happened after those is not in the history.
-		c.version = max(c.version, c.position.Version(transport.SourceOf(c.key.Query.Resource)), versions.Stale+1)
+		c.version = c.versions.ForFirstList(c.version, c.progress.Reached())
 		if !c.complete {
-			c.version = max(c.version, c.versions.Highest())
 			c.trimmed, c.listed = c.version, true
 		}
-		c.versions.Observe(c.version)
 		c.floor = c.version
 	}
 	c.kind, c.complete = kind, true

@@ -33,7 +33,8 @@ type LiveCopy struct {
 
 type liveEntry struct {
 	LiveCopy
-	age time.Duration
+	since Moment
+	age   time.Duration
 }
 
 type liveKey struct {
@@ -52,8 +53,48 @@ func (v *Resource) Live(key types.NamespacedName, apiVersion string) LiveCopy {
 // LiveCopies counts the live copies.
 func (v *Resource) LiveCopies() int { return len(v.live) }
 
-// SetLive records a live copy. At the limit, a harmless one displaces no other.
-func (v *Resource) SetLive(key types.NamespacedName, next LiveCopy) {
+// Response is an object in a live response.
+type Response struct {
+	Key        types.NamespacedName
+	APIVersion string
+	Cluster    uint64
+	ViewHash   string
+	// Sent is when the request left.
+	Sent Moment
+	// Rival returns when a collection got another view of this version as the present one, if one has.
+	Rival func() (since Moment, exists bool)
+}
+
+// Moment orders the requests and the news of one resource.
+type Moment uint64
+
+// Now returns a moment after all earlier ones.
+func (v *Resource) Now() Moment {
+	v.now++
+	return v.now
+}
+
+// AssignLive returns the local version of an object in a live response, and records that
+// copy. A response that other news of the object may have overtaken changes nothing.
+func (v *Resource) AssignLive(r Response) uint64 {
+	local, last := v.Assign(r.Key, r.Cluster, Untagged, false, 0), v.Live(r.Key, r.APIVersion)
+	lastIsLater := v.live[r.Key] != nil && v.live[r.Key].since > r.Sent
+	differsFromLast := last.Cluster == r.Cluster && v.Cluster(r.Key, last.Local) == r.Cluster && last.ViewHash != r.ViewHash
+	since, differsFromListed := r.Rival()
+	switch {
+	case differsFromLast && lastIsLater, differsFromListed && since > r.Sent:
+		return v.outdated(r.Key)
+	case differsFromLast, differsFromListed:
+		local = v.Assign(r.Key, r.Cluster, Untagged, true, 0)
+	case lastIsLater && last.Cluster > r.Cluster:
+		return local
+	}
+	v.setLive(r.Key, LiveCopy{APIVersion: r.APIVersion, Cluster: r.Cluster, Local: local, ViewHash: r.ViewHash})
+	return local
+}
+
+// setLive records a live copy. At the limit, a harmless one displaces no other.
+func (v *Resource) setLive(key types.NamespacedName, next LiveCopy) {
 	last := v.live[key]
 	if last == nil && len(v.live) >= MaxLive {
 		if next.ViewHash == "" {
@@ -69,7 +110,7 @@ func (v *Resource) SetLive(key types.NamespacedName, next LiveCopy) {
 	} else if last == nil || last.LiveCopy != next {
 		v.disk.Write(disk.Put(Bucket, disk.JSON(liveKey{v.name, key}), []byte(disk.JSON(next))))
 	}
-	v.live[key] = &liveEntry{LiveCopy: next}
+	v.live[key] = &liveEntry{LiveCopy: next, since: v.Now()}
 }
 
 // durable reports whether a write would go wrong if a restart lost the record.
@@ -106,7 +147,7 @@ func (r *Registry) Load(name string, value []byte) error {
 	v := r.Of(key.Resource)
 	v.live[key.Key] = &liveEntry{LiveCopy: last}
 	v.Resume(last.Local)
-	if a := v.aliases[key.Key]; a == nil || a.last < last.Local {
+	if a := v.aliases[key.Key].find(last.Cluster); a == nil || a.last() < last.Local {
 		v.Restore(key.Key, last.Cluster, last.Local, Untagged, true)
 	}
 	return nil

@@ -1,17 +1,24 @@
-// Package versions gives out the resourceVersions that local clients see, and
-// translates them back for writes.
+// Package versions gives out the resourceVersions that local clients see, and says
+// what each of them means.
 //
-// An object normally keeps the version that it has in the cluster. But versions
-// must rise within a collection and for each object, also when only the view
-// changed or etcd was restored. The object is then raised to the next local
-// version, and gets an alias that says which of the cluster's that stands for.
+// Objects and deletions keep the versions that they have in the cluster. But versions
+// must rise within a collection and for each object, also when only the view changed
+// or etcd was restored. The agent then takes a number above all others: a raised version.
+// If the cluster later uses that number itself, the object is raised too. So within a
+// resource no number has two meanings.
+//
+//	versions.go  which numbers are raised
+//	alias.go     which version an object gets, and which of the cluster's a write names
+//	live.go      the copies that clients got in live responses
+//	given.go     where a watch can start, and which writes a list must have
+//	progress.go  how far a collection has come in the cluster's history
 //
 // Nothing here is safe for concurrent use. The store's lock guards it.
 package versions
 
 import (
-	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -42,7 +49,8 @@ func NewRegistry(w disk.Writer) *Registry {
 func (r *Registry) Of(resource schema.GroupResource) *Resource {
 	if r.resources[resource] == nil {
 		r.resources[resource] = &Resource{
-			name: resource, disk: r.disk, aliases: map[types.NamespacedName]*alias{}, live: map[types.NamespacedName]*liveEntry{},
+			name: resource, disk: r.disk, aliases: map[types.NamespacedName]*aliases{}, live: map[types.NamespacedName]*liveEntry{},
+			given: map[uint64]*given{}, lists: map[List]*forwardedList{},
 		}
 	}
 	return r.resources[resource]
@@ -60,10 +68,11 @@ type Collection interface {
 // neither such a copy nor a collection needs.
 func (r *Registry) Sweep(elapsed, linger time.Duration, collections map[*Resource][]Collection) {
 	for name, v := range r.resources {
-		if v.highest == 0 && len(collections[v]) == 0 { // clients may name any resource
+		if v.highest == 0 && v.writes == (Writes{}) && len(collections[v]) == 0 { // clients may name any resource
 			delete(r.resources, name)
 		}
 		v.sweepLive(elapsed, linger)
+		v.sweepGiven(elapsed)
 		for key, a := range v.aliases {
 			a.unchecked += elapsed
 			if a.unchecked < linger {
@@ -80,106 +89,92 @@ func (r *Registry) Sweep(elapsed, linger time.Duration, collections map[*Resourc
 
 // Resource has the versions of one resource, which all its collections share.
 type Resource struct {
-	name          schema.GroupResource
-	disk          disk.Writer
-	highest       uint64 // of all versions given out
-	highestRaised uint64 // of those that may not be the cluster's
-	aliases       map[types.NamespacedName]*alias
-	live          map[types.NamespacedName]*liveEntry
+	name    schema.GroupResource
+	disk    disk.Writer
+	highest uint64 // of all versions given out
+	// raised has the raised versions above uncertain, in rising order. Of those up to
+	// uncertain, which are from before the agent started or long ago, any may be raised.
+	raised    []span
+	uncertain uint64
+	// listVersion is the last raised version that no object has.
+	listVersion uint64
+	now         Moment
+
+	aliases map[types.NamespacedName]*aliases
+	live    map[types.NamespacedName]*liveEntry
+	given   map[uint64]*given
+	lists   map[List]*forwardedList
+	writes  Writes
 }
 
-// alias says that an object's local versions from first to last stand for cluster.
-type alias struct {
-	cluster, first, last uint64
-	// lowest is the first version that this object was ever raised to.
-	lowest uint64
-	// outdatesCluster says that a client who presents the number cluster has an
-	// outdated copy: from before the view changed, or from when that number was a
-	// local version.
-	outdatesCluster bool
-	tag             uint64        // of the copy that was raised
-	unchecked       time.Duration // since Sweep last found the alias in use
-}
+// span is the numbers from first to last.
+type span struct{ first, last uint64 }
+
+// maxSpans bounds Resource.raised.
+const maxSpans = 1024
 
 // Highest returns the highest version given out.
 func (v *Resource) Highest() uint64 { return v.highest }
 
-// Observe records that one of the cluster's versions was given out.
-func (v *Resource) Observe(version uint64) { v.highest = max(v.highest, version) }
+// observe records that one of the cluster's versions was given out.
+func (v *Resource) observe(version uint64) { v.highest = max(v.highest, version) }
 
-// Next returns a local version above all others.
+// Next returns a raised version.
 func (v *Resource) Next() uint64 {
 	v.highest++
-	v.highestRaised = v.highest
+	if n := len(v.raised); n > 0 && v.raised[n-1].last == v.highest-1 {
+		v.raised[n-1].last = v.highest
+		return v.highest
+	}
+	if len(v.raised) == maxSpans {
+		v.uncertain, v.raised = max(v.uncertain, v.raised[0].last), v.raised[1:]
+	}
+	v.raised = append(v.raised, span{v.highest, v.highest})
 	return v.highest
+}
+
+// IsRaised reports whether a version is known to be raised.
+func (v *Resource) IsRaised(version uint64) bool {
+	i := sort.Search(len(v.raised), func(i int) bool { return v.raised[i].last >= version })
+	return i < len(v.raised) && v.raised[i].first <= version
+}
+
+func (v *Resource) mayBeRaised(version uint64) bool {
+	return version <= v.uncertain || v.IsRaised(version)
 }
 
 // IsFromCluster reports whether a version is certain to be one of the cluster's.
 func (v *Resource) IsFromCluster(version uint64) bool {
-	return version > v.highestRaised && version <= v.highest
+	return version <= v.highest && !v.mayBeRaised(version)
 }
 
-// Assign returns the local version, above floor, of a copy that has the version
-// cluster. viewChanged says that another copy was served for that version before.
-func (v *Resource) Assign(key types.NamespacedName, cluster, tag uint64, viewChanged bool, floor uint64) uint64 {
-	a := v.aliases[key]
-	if a != nil && a.cluster == cluster {
-		sameCopy := tag != Untagged && (a.tag == tag || a.tag == Untagged)
-		if !viewChanged || sameCopy { // another collection or a live response raised it first
-			a.tag = cmp.Or(a.tag, tag)
-			if a.last <= floor {
-				a.last = v.Next()
-			}
-			return a.last
-		}
+// ForList returns the version of a list that is at the local version current, and is to
+// be no lower than atLeast.
+func (v *Resource) ForList(current, atLeast uint64) uint64 {
+	switch {
+	case current >= atLeast:
+		return current
+	case !v.IsRaised(atLeast):
+		v.observe(atLeast)
+		return atLeast
+	case v.listVersion != v.highest:
+		v.listVersion = v.Next()
 	}
-	rises := cluster > floor && (a == nil || cluster > a.last)
-	if rises && !viewChanged {
-		delete(v.aliases, key)
-		v.Observe(cluster)
-		return cluster
-	}
-	local := v.Next()
-	next := &alias{cluster: cluster, first: local, last: local, lowest: local, outdatesCluster: viewChanged, tag: tag}
-	if a != nil {
-		next.lowest = a.lowest
-		next.outdatesCluster = viewChanged || cluster >= a.lowest
-	}
-	v.aliases[key] = next
-	return local
+	return v.listVersion
 }
 
-// Cluster translates the version that a client's write depends on.
-func (v *Resource) Cluster(key types.NamespacedName, local uint64) uint64 {
-	switch a := v.aliases[key]; {
-	case a == nil || local > a.last:
-		return local
-	case local >= a.first || local == a.cluster && !a.outdatesCluster:
-		return a.cluster
-	default:
-		return Stale
+// ForFirstList is ForList for a collection that has no history yet. It does not share a
+// raised version with a response, since a watch from that may need earlier events.
+func (v *Resource) ForFirstList(current, reached uint64) uint64 {
+	version := v.ForList(current, max(reached, Stale+1))
+	if version == current && version != v.listVersion && v.IsRaised(version) && v.given[version] != nil {
+		return v.ForList(0, version)
 	}
-}
-
-// OutdatesCluster is what Restore needs to be told about an object after a restart.
-func (v *Resource) OutdatesCluster(key types.NamespacedName) bool {
-	a := v.aliases[key]
-	return a != nil && a.outdatesCluster
+	return version
 }
 
 // Resume goes on from a version that was given out before the agent started.
 func (v *Resource) Resume(version uint64) {
-	v.Observe(version)
-	v.highestRaised = v.highest
-}
-
-// Restore rebuilds an object's alias. It is called for each stored copy.
-func (v *Resource) Restore(key types.NamespacedName, cluster, local, tag uint64, outdatesCluster bool) {
-	switch a := v.aliases[key]; {
-	case cluster == local:
-	case a != nil && a.cluster == cluster && a.tag == tag:
-		a.first, a.last = min(a.first, local), max(a.last, local)
-	case a == nil || a.last < local:
-		v.aliases[key] = &alias{cluster: cluster, first: local, last: local, outdatesCluster: outdatesCluster, tag: tag}
-	}
+	v.observe(version)
+	v.uncertain = v.highest
 }

@@ -13,6 +13,7 @@ func (v *Views) onChange(change cache.Change) {
 		return
 	}
 	defer cs.shared.Report()
+	v.tombstones.note(change)
 
 	// Before the old results are dropped, each cohort notes its own, or loses the object.
 	v.forEachCohort(change.Resource, change.Old, func(c *cohort) {
@@ -22,7 +23,7 @@ func (v *Views) onChange(change cache.Change) {
 		}
 		id := transport.IDOf(change.Key())
 		for _, s := range c.members {
-			s.stream.Set(id, nil)
+			s.stream.Remove(id, change.Version)
 		}
 		c.unfiltered.Add(unfilteredSize(c.selector, change.Old))
 	})
@@ -45,7 +46,8 @@ func (c *cohort) update(shared *filter.Shared[*result], o *cache.Object) {
 	r, general := shared.GetAll(c.key.query.Resource, o, c.anyTarget(), len(c.members))
 	if !general { // a filter read something of the node on which the members may differ
 		for _, s := range c.members {
-			s.evaluate(shared, o)
+			own := shared.Get(c.key.query.Resource, o, s.node.target)
+			s.deliver(own.id, own.selectedBy(c.selector), o.Version())
 		}
 		return
 	}
@@ -54,7 +56,16 @@ func (c *cohort) update(shared *filter.Shared[*result], o *cache.Object) {
 		return // the change was filtered out
 	}
 	for _, s := range c.members {
-		s.stream.Set(r.id, object)
+		s.deliver(r.id, object, o.Version())
+	}
+}
+
+// deliver tells the stream what an object's own change, at a version, has made of it.
+func (s *subscription) deliver(id transport.ID, object *transport.Object, version uint64) {
+	if object == nil {
+		s.stream.Remove(id, version)
+	} else {
+		s.stream.Set(id, object)
 	}
 }
 

@@ -149,12 +149,14 @@ func (v *Views) fillAndStart(ctx context.Context, s *subscription) error {
 		}
 	})
 	v.evaluateSubscription(s, !s.stream.Resumed())
+	v.tellMissedDeletions(s)
 	if err := ctx.Err(); err != nil {
 		return err // the stream may be half filled
 	}
 	s.stream.Start(transport.Source{
 		Kind:     s.store.Kind(),
 		Position: func() transport.Position { return v.position(s) },
+		Reached:  s.store.Reached,
 		Sent:     v.sentCounter(s, n),
 	})
 	return nil

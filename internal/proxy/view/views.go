@@ -62,9 +62,10 @@ type Views struct {
 	needsCollect  atomic.Bool                // a result may have lost its last user since Collect
 
 	// Guarded by the cache's lock: use them only in Cache.Freeze or onChange.
-	nodes   map[string]*node
-	cohorts map[cohortKey]*cohort
-	index   map[indexKey][]*cohort
+	nodes      map[string]*node
+	cohorts    map[cohortKey]*cohort
+	index      map[indexKey][]*cohort
+	tombstones tombstones
 }
 
 // chainState is a chain with its results and the stores that it reads. A reload replaces it whole.

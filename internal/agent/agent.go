@@ -187,6 +187,7 @@ func (a *agent) serve(ctx context.Context, ports *ports) error {
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { a.store.Run(ctx); return nil })
 	group.Go(func() error { keepHeapSmall(ctx); return nil })
+	group.Go(func() error { a.keepReporting(ctx); return nil })
 	group.Go(func() error { a.events.Run(ctx); return nil })
 	group.Go(func() error { return a.site.run(ctx) })
 	for _, port := range ports.api {

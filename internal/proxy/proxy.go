@@ -43,7 +43,6 @@ import (
 	"edgeproxy.io/edgeproxy/internal/version"
 	wire "edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/cache"
-	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -215,6 +214,8 @@ func newProxy(opts Options) (p *proxy, err error) {
 		},
 		Remember: cfg.GracePeriod.Duration,
 		Refused:  func(_, limit string) { p.metrics.Limited(limit) },
+		Counters: func(node string) *transport.Counters { return &p.ledger.Account(node).Link },
+		Report:   p.takeReport,
 	}
 	if err := p.addTunnel(opts.Cluster, &links); err != nil {
 		return nil, err
@@ -229,7 +230,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 		})
 	}
 
-	p.registry.MustRegister(metrics.Nodes(p.ledger, cfg.Metrics.PerNode), metrics.Cache(p.cache))
+	p.registry.MustRegister(p.fleetMetrics().Collector(), metrics.Cache(p.cache))
 	p.metrics.Gauge("edgeproxy_shared_results", "Filter results that are kept for sharing.", func() float64 { return float64(p.views.Results()) })
 	p.metrics.Gauge("edgeproxy_api_server_reachable", "Whether this replica reaches the API server.", func() float64 {
 		if p.probe.Err() != nil {
@@ -259,19 +260,6 @@ func (p *proxy) connected(session *transport.Session) {
 	if p.labeller != nil {
 		p.labeller.Enqueue(session.Node())
 	}
-}
-
-func (p *proxy) groupOf(name string) string {
-	if nodes := p.cache.Store(filter.Nodes()); nodes != nil {
-		if node := nodes.Get(cache.Key{Name: name}); node != nil {
-			for _, key := range p.Config.Metrics.GroupLabels {
-				if group, ok := node.Labels()[key]; ok {
-					return group
-				}
-			}
-		}
-	}
-	return ""
 }
 
 // ready is the verdict of /readyz.
@@ -317,11 +305,5 @@ func (p *proxy) drain(ctx context.Context) {
 func (p *proxy) collectGarbage() {
 	p.views.Collect()
 	p.forwarder.Purge()
-	p.ledger.Forget(p.Config.ForgetNodesAfter.Duration)
-	groups := map[string]bool{}
-	statements, _ := p.ledger.Statements()
-	for _, s := range statements {
-		groups[s.Group] = true
-	}
-	p.metrics.KeepGroups(groups)
+	p.forgetNodes()
 }

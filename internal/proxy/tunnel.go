@@ -17,10 +17,5 @@ func (p *proxy) addTunnel(direct *rest.Config, links *transport.ServerOptions) (
 		return err
 	}
 	links.Pipe = p.tunnel.ServePipe
-	links.PipeBytes = func(node string, sent, received int) {
-		account := p.ledger.Account(node)
-		account.TunnelSent.Add(int64(sent))
-		account.TunnelReceived.Add(int64(received))
-	}
 	return nil
 }

@@ -67,6 +67,7 @@ type Client struct {
 	conn          *connection // nil while the link is down
 	limits        Limits      // of the last proxy
 	subscriptions map[*Subscription]bool
+	report        []byte
 }
 
 // A process needs one compressor, however many clients it has.

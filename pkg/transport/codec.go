@@ -54,6 +54,8 @@ func record(t recordType, body fields) []byte { return appendRecord(nil, t, body
 type scanner struct {
 	rest   []byte
 	failed bool
+	// wireSize is what a record took on the link: its length, or its share of a Packed one's.
+	wireSize int
 }
 
 func (s *scanner) fail() { s.rest, s.failed = nil, true }
@@ -162,10 +164,12 @@ func (comp *compressor) readMessage(message []byte, handle func(recordType, *sca
 		if err != nil {
 			return malformed("cannot decompress: %v", err)
 		}
+		packedSize := int64(body.wireSize)
 		return eachRecord(records, func(t recordType, body *scanner) error {
 			if t == recPacked {
 				return malformed("packed records are nested")
 			}
+			body.wireSize = int(packedSize * int64(body.wireSize) / int64(len(records)))
 			return handle(t, body)
 		})
 	})
@@ -175,6 +179,7 @@ func eachRecord(records []byte, handle func(recordType, *scanner) error) error {
 	for s := (scanner{rest: records}); len(s.rest) > 0; {
 		t := recordType(s.take(1)[0])
 		body := scanner{rest: s.bytes()}
+		body.wireSize = len(body.rest)
 		if s.failed {
 			return malformed("a record of type %d is longer than its message", t)
 		}

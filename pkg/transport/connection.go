@@ -28,7 +28,7 @@ type connection struct {
 func (c *Client) attach(l *link, t terms) *connection {
 	l.agree(t, maxMessageUp)
 	if t.pipes && c.opts.Pipe != nil {
-		l.pipes = newPipes(l, true, c.opts.Pipe, func(int, int) {})
+		l.pipes = newPipes(l, true, c.opts.Pipe)
 	}
 	l.maxQueued += maxCalls * MaxRequestBody // the gate bounds those, and they must not end the link
 	limits := t.limits.withDefaults()
@@ -39,6 +39,7 @@ func (c *Client) attach(l *link, t terms) *connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.conn, c.limits = conn, limits
+	c.sendReport()
 	batches := map[caller][]byte{}
 	for s := range c.subscriptions {
 		if s.refused {

@@ -33,8 +33,9 @@ type link struct {
 	interleaves bool
 	// pull, if set, produces the next message of a caller's streams when it is their
 	// turn, and says whether there is more. Until then changes can still be merged.
-	pull  func(caller) (message []byte, more bool)
-	pipes *pipes
+	pull     func(caller) (message []byte, more bool)
+	pipes    *pipes
+	counters *Counters
 
 	done chan struct{} // closed when the link starts to close
 
@@ -60,7 +61,7 @@ func newLink(ws *websocket.Conn, comp *compressor, writers *writerPool, timeout 
 	now := time.Now()
 	return &link{
 		ws: ws, compressor: comp, writers: writers, timeout: timeout, maxQueued: maxQueued, lanes: lanes{channels: 1},
-		done: make(chan struct{}), lastRead: now, lastWrite: now,
+		counters: &Counters{}, done: make(chan struct{}), lastRead: now, lastWrite: now,
 	}
 }
 
@@ -77,21 +78,23 @@ func (l *link) send(records []byte) { l.sendFor(laneKey{nodeCaller, forCalls}, r
 
 // sendFor queues records that may overtake earlier ones. Only the node's can be
 // urgent, since nothing limits how many of those fill the network's buffers.
-func (l *link) sendFor(key laneKey, records []byte) {
+// It returns their size after compression.
+func (l *link) sendFor(key laneKey, records []byte) (size int) {
 	records = l.compressor.compress(records)
 	l.enqueue(key, records, key.caller == nodeCaller && len(records) <= maxUrgent)
+	return len(records)
 }
 
 // sendNow is send for a goroutine that serves this link alone. It writes a short
 // message to an idle link itself, which costs less than waking a writer.
-func (l *link) sendNow(records []byte) {
+func (l *link) sendNow(records []byte) (size int) {
 	records = l.compressor.compress(records)
 	now := time.Now()
 	l.mu.Lock()
 	if len(records) > maxUrgent || l.writing || l.cause != nil {
 		l.mu.Unlock()
 		l.enqueue(laneKey{nodeCaller, forCalls}, records, len(records) <= maxUrgent)
-		return
+		return len(records)
 	}
 	l.writing, l.lastWrite = true, now
 	l.mu.Unlock()
@@ -102,6 +105,7 @@ func (l *link) sendNow(records []byte) {
 	defer l.mu.Unlock()
 	l.writing = false
 	l.startWriterIfPending()
+	return len(records)
 }
 
 // sendInOrder queues records behind all earlier ones of a caller's streams.

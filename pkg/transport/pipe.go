@@ -57,8 +57,6 @@ type pipes struct {
 	link *link
 	// accept takes the peer's pipes, and must not block.
 	accept func(io.ReadWriteCloser)
-	// count is told the sizes of the records.
-	count func(sent, received int)
 
 	mu      sync.Mutex // guards the rest, and each pipe
 	changed sync.Cond
@@ -78,8 +76,8 @@ type pipe struct {
 	queued  bool // in unsent
 }
 
-func newPipes(l *link, isAgent bool, accept func(io.ReadWriteCloser), count func(sent, received int)) *pipes {
-	ps := &pipes{link: l, accept: accept, count: count}
+func newPipes(l *link, isAgent bool, accept func(io.ReadWriteCloser)) *pipes {
+	ps := &pipes{link: l, accept: accept}
 	ps.changed.L = &ps.mu
 	if isAgent {
 		ps.own = 1
@@ -128,7 +126,7 @@ func (ps *pipes) handle(body *scanner) error {
 	if ps == nil {
 		return nil
 	}
-	ps.count(0, len(body.rest))
+	ps.link.counters.PipeBytesReceived.Add(int64(body.wireSize))
 	number, kind, data := body.uint(), body.int(pipeClosed), body.bytes()
 	if err := body.err("pipe"); err != nil {
 		return err
@@ -179,7 +177,7 @@ func (ps *pipes) pull(caller) (message []byte, more bool) {
 
 	add := func(kind int, data []byte) {
 		body := fields{}.uint(p.number).int(kind).bytes(data)
-		ps.count(len(body), 0)
+		ps.link.counters.PipeBytesSent.Add(int64(len(body)))
 		message = appendRecord(message, recPipe, body)
 	}
 	if len(data) > 0 {

@@ -8,16 +8,15 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 	"testing"
 )
 
 // pipedPair is a link whose ends take pipes if they are told to.
 type pipedPair struct {
-	server         *testServer
-	client         *Client
-	toAgent        chan io.ReadWriteCloser
-	sent, received atomic.Int64
+	server   *testServer
+	client   *Client
+	toAgent  chan io.ReadWriteCloser
+	counters Counters
 }
 
 // newPipedPair has the proxy echo the agent's pipes.
@@ -25,10 +24,7 @@ func newPipedPair(t *testing.T, proxyTakes, agentTakes bool) *pipedPair {
 	p := &pipedPair{server: newTestServer(t, newFakeHandler(), Limits{}), toAgent: make(chan io.ReadWriteCloser, 8)}
 	if proxyTakes {
 		p.server.opts.Pipe = func(_ *Session, pipe io.ReadWriteCloser) { _, _ = io.Copy(pipe, pipe) }
-		p.server.opts.PipeBytes = func(_ string, sent, received int) {
-			p.sent.Add(int64(sent))
-			p.received.Add(int64(received))
-		}
+		p.server.opts.Counters = func(string) *Counters { return &p.counters }
 	}
 	opts := ClientOptions{Servers: []string{p.server.url()}, TLS: func() (*tls.Config, error) { return p.server.tlsAs("n"), nil }}
 	if agentTakes {
@@ -87,7 +83,7 @@ func TestAPipeIsCompressedWhereThatPays(t *testing.T) {
 		if must(io.ReadFull(pipe, echo))(t); !bytes.Equal(echo, c.data) {
 			t.Errorf("%s came back changed", name)
 		}
-		for _, counted := range []int64{p.sent.Load(), p.received.Load()} {
+		for _, counted := range []int64{p.counters.PipeBytesSent.Load(), p.counters.PipeBytesReceived.Load()} {
 			if counted < c.least || counted > c.most {
 				t.Errorf("%d bytes of %s count as %d, want %d to %d", size, name, counted, c.least, c.most)
 			}
@@ -128,7 +124,7 @@ func TestAPeerCannotMakeAPipeHoldMuch(t *testing.T) {
 	feed := func(ps *pipes, kind int, data []byte) error {
 		return ps.handle(&scanner{rest: fields{}.uint(3).int(kind).bytes(data)})
 	}
-	unread := newPipes(l, false, func(io.ReadWriteCloser) {}, func(int, int) {})
+	unread := newPipes(l, false, func(io.ReadWriteCloser) {})
 	if kind, bomb := unread.compress(make([]byte, pipeChunk+1)); feed(unread, kind, bomb) == nil {
 		t.Error("a record that expands beyond a chunk was taken")
 	}

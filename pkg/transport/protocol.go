@@ -77,6 +77,7 @@ const (
 	recRequest     recordType = 19 // call, slot, request
 	recCancel      recordType = 20 // call
 	recToken       recordType = 21 // stream, a newer token
+	recReport      recordType = 49 // the agent's report on itself
 
 	// Proxy to agent. Put, Patch, Delete and Hold stand between Begin and Commit.
 	recBegin    recordType = 32 // stream

@@ -23,6 +23,7 @@ func (l *link) read(handle func(recordType, *scanner) error) error {
 	}
 	l.close(code, err)
 	l.pipes.end()
+	l.counters.Unfinished.Add(-int64(r.partialBytes))
 	return l.err()
 }
 
@@ -105,10 +106,12 @@ func (r *receiver) handlePart(channel int, part []byte, last bool) error {
 		}
 		r.partial[channel] = append(earlier, part...)
 		r.partialBytes += len(part)
+		r.counters.Unfinished.Add(int64(len(part)))
 		return nil
 	case earlier != nil:
 		delete(r.partial, channel)
 		r.partialBytes -= len(earlier)
+		defer r.counters.Unfinished.Add(-int64(len(earlier))) // after its records have been counted
 		part = append(earlier, part...)
 	}
 	return r.compressor.readMessage(part, r.handleRecord)

@@ -27,6 +27,7 @@ type servedCall struct {
 }
 
 func (s *Session) handleRequest(body *scanner) error {
+	s.link.counters.RequestBytes.Add(int64(body.wireSize))
 	id, slot, encoded := body.uint(), body.int(slotCount), body.bytes()
 	if err := body.err("request"); err != nil {
 		return err
@@ -117,9 +118,9 @@ func (s *Session) respond(call servedCall, response Response) {
 	s.mu.Unlock()
 	records := appendRecord(nil, recResponse, fields{}.uint(call.id).int(len(encoded)), encoded)
 	if call.caller == nodeCaller {
-		s.reply(records)
+		s.link.counters.ResponseBytes.Add(int64(s.reply(records)))
 	} else {
-		s.link.sendFor(laneKey{call.caller, forCalls}, records)
+		s.link.counters.ResponseBytes.Add(int64(s.link.sendFor(laneKey{call.caller, forCalls}, records)))
 	}
 }
 

@@ -36,8 +36,11 @@ type ServerOptions struct {
 	// Pipe, if set, serves each pipe from Client.OpenPipe, in a goroutine of its own.
 	// Without it the links have no pipes in either direction.
 	Pipe func(*Session, io.ReadWriteCloser)
-	// PipeBytes, if set, is told how many bytes a node's pipes take on the link.
-	PipeBytes func(node string, sent, received int)
+	// Counters, if set, returns those to which a node's new session is to add.
+	Counters func(node string) *Counters
+	// Report, if set, is called with what a node gives Client.SetReport. The bytes
+	// are valid only during the call.
+	Report func(node string, report []byte)
 }
 
 // Server is the proxy's end of every node's link.
@@ -77,8 +80,8 @@ func NewServer(opts ServerOptions) (*Server, error) {
 	if opts.Refused == nil {
 		opts.Refused = func(string, string) {}
 	}
-	if opts.PipeBytes == nil {
-		opts.PipeBytes = func(string, int, int) {}
+	if opts.Counters == nil {
+		opts.Counters = func(string) *Counters { return &Counters{} }
 	}
 	comp, err := newCompressor(maxMessageUp, min(runtime.GOMAXPROCS(0), 8))
 	if err != nil {
@@ -119,6 +122,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 	if err != nil {
 		return nil, err
 	}
+	counters := srv.opts.Counters(node)
 
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
@@ -133,10 +137,9 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 	}
 	s := newSession(srv, state, node, ws)
 	s.link.agree(offer, maxMessageDown)
+	s.link.counters = counters
 	if offer.pipes {
-		s.link.pipes = newPipes(s.link, false,
-			func(p io.ReadWriteCloser) { srv.goroutines.Go(func() { srv.opts.Pipe(s, p) }) },
-			func(sent, received int) { srv.opts.PipeBytes(node, sent, received) })
+		s.link.pipes = newPipes(s.link, false, func(p io.ReadWriteCloser) { srv.goroutines.Go(func() { srv.opts.Pipe(s, p) }) })
 	}
 	state.session, state.resumeBases = s, nil
 	srv.goroutines.Go(s.run)

@@ -141,7 +141,7 @@ func (s *Session) expectPong() <-chan struct{} {
 }
 
 // reply sends records, and with them a ping if one is due: in their frame it costs two bytes.
-func (s *Session) reply(records []byte) {
+func (s *Session) reply(records []byte) (size int) {
 	s.mu.Lock()
 	pingDue := len(s.pings) == 0 && time.Since(s.lastPing) > measureEvery
 	if pingDue && len(records) < maxUrgent/2 {
@@ -149,9 +149,10 @@ func (s *Session) reply(records []byte) {
 		records = appendRecord(records, recPing)
 	}
 	s.mu.Unlock()
-	if len(records) > 0 {
-		s.link.sendNow(records)
+	if len(records) == 0 {
+		return 0
 	}
+	return s.link.sendNow(records)
 }
 
 func (s *Session) run() {
@@ -229,6 +230,8 @@ func (s *Session) handle(t recordType, body *scanner) error {
 			s.remove(stream)
 		}
 		return body.err("unsubscribe")
+	case recReport:
+		return s.handleReport(body)
 	case recToken:
 		return s.handleToken(body)
 	case recRequest:

@@ -53,6 +53,13 @@ func (c *Config) check(p *problems) {
 	for i, key := range c.Metrics.GroupLabels {
 		valid(fmt.Sprintf("metrics.groupLabels[%d]", i), key, "a label key such as example.com/site", validation.IsQualifiedName(key))
 	}
+	for group, megabytes := range c.Metrics.GroupBudgetMegabytes {
+		path := "metrics.groupBudgetMegabytes." + group
+		valid(path, group, "a group's name, which is the value of a label", validation.IsValidLabelValue(group))
+		if megabytes < 0 {
+			p.addf(path, "%d is below 0, which means no limit", megabytes)
+		}
+	}
 	valid("controllers.leaderElection.name", election.Name, "a Lease name"+nameRule, validation.IsDNS1123Subdomain(election.Name))
 	if election.Namespace != "" {
 		valid("controllers.leaderElection.namespace", election.Namespace, "a namespace name (lower-case letters, digits and -)",

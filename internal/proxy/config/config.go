@@ -84,6 +84,19 @@ type TLS struct {
 type Metrics struct {
 	PerNode     bool     `json:"perNode" doc:"Whether each node has series of its own."`
 	GroupLabels []string `json:"groupLabels" doc:"Node labels that name a node's group. The first that a node has counts."`
+
+	BudgetMegabytes      int            `json:"budgetMegabytes" min:"0" doc:"The data that a group may use in a month before an alert. 0 means no limit."`
+	GroupBudgetMegabytes map[string]int `json:"groupBudgetMegabytes" doc:"The same for single groups, by name."`
+}
+
+// Budget returns the bytes that a group may use in a month, or 0 for no limit. The nodes
+// without a group share no link, and so no budget unless one is set for them.
+func (m Metrics) Budget(group string) int64 {
+	megabytes, set := m.GroupBudgetMegabytes[group]
+	if !set && group != "" {
+		megabytes = m.BudgetMegabytes
+	}
+	return int64(megabytes) * 1_000_000
 }
 
 // Limits bounds the work that nodes can cause.
@@ -154,7 +167,7 @@ func Default() *Config {
 		ForgetNodesAfter: metav1.Duration{Duration: 24 * time.Hour},
 		AccessRecheck:    metav1.Duration{Duration: 30 * time.Second},
 		Metrics: Metrics{
-			PerNode:     true,
+			PerNode: true, BudgetMegabytes: 1000,
 			GroupLabels: []string{"apps.kubeedge.io/belonging-to", "apps.openyurt.io/nodepool"},
 		},
 		Limits: Limits{
@@ -192,7 +205,7 @@ func RestartKeys(old, next *Config) []string {
 
 func changedKeys(path string, a, b reflect.Value) []string {
 	switch {
-	case path == "deniedNodes", a.Kind() == reflect.Slice && a.Len() == 0 && b.Len() == 0:
+	case path == "deniedNodes", (a.Kind() == reflect.Slice || a.Kind() == reflect.Map) && a.Len() == 0 && b.Len() == 0:
 		return nil
 	case shapeOf(a.Type()) == shapeStruct:
 		var keys []string

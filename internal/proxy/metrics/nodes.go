@@ -3,16 +3,15 @@ package metrics
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
-	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
 	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
-// Nodes collects the traffic of a replica and, if perNode is set, of each node.
-// It reads the ledger at each scrape.
-func Nodes(l *traffic.Ledger, perNode bool) prometheus.Collector {
+// Collector collects the traffic of a replica, of each group and, with PerNode, of
+// each node. It reads the ledger at each scrape.
+func (f Fleet) Collector() prometheus.Collector {
 	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-		statements, totals := l.Statements()
+		statements, totals := f.Ledger.Statements()
 		var connected, subscriptions, backlog int
 		var maxLag float64
 		for _, s := range statements {
@@ -25,9 +24,12 @@ func Nodes(l *traffic.Ledger, perNode bool) prometheus.Collector {
 		out <- plainGauge("edgeproxy_subscriptions", "Subscriptions of all nodes.", subscriptions)
 		out <- plainGauge("edgeproxy_backlog_objects", "Changed objects that wait to be sent to any node.", backlog)
 		out <- plainGauge("edgeproxy_max_lag_seconds", "Age of the oldest change that waits for any node.", maxLag)
-		if !perNode {
-			statements = nil
+		expected := f.Expected()
+		f.collectGroups(out, statements, expected)
+		if !f.PerNode {
+			statements, expected = nil, nil
 		}
+		collectHealth(out, statements, expected)
 		collectTraffic(out, statements, totals)
 	})
 }
@@ -49,7 +51,7 @@ func collectTraffic(out chan<- prometheus.Metric, statements []adminapi.Node, to
 	counter("received_bytes_total", "Bytes of the TCP stream from the node, TLS included.", func(t adminapi.Totals) int64 { return t.ReceivedBytes })
 	counter("tunnel_sent_bytes_total", "Bytes of streams to the node, after compression.", func(t adminapi.Totals) int64 { return t.TunnelSentBytes })
 	counter("tunnel_received_bytes_total", "Bytes of streams from the node, after compression.", func(t adminapi.Totals) int64 { return t.TunnelReceivedBytes })
-	counter("saved_bytes_total", "Bytes saved against sending each change whole and unfiltered, as JSON.", func(t adminapi.Totals) int64 { return t.SavedBytes })
+	counter("saved_bytes_total", "Bytes saved against sending each change whole and unfiltered, as JSON. A direct watch takes fewer than that.", func(t adminapi.Totals) int64 { return t.SavedBytes })
 	counter("sent_objects_total", "Objects, deltas and deletions sent to the node.", func(t adminapi.Totals) int64 { return t.SentObjects })
 	counter("reconnects_total", "Connections to this replica after the node's first.", func(t adminapi.Totals) int64 { return t.Reconnects })
 
@@ -65,8 +67,11 @@ func collectTraffic(out chan<- prometheus.Metric, statements []adminapi.Node, to
 	eachNode("round_trip_seconds", "Last measured round trip of the link.", prometheus.GaugeValue, func(s adminapi.Node) float64 { return s.RoundTripSeconds })
 
 	info := prometheus.NewDesc("edgeproxy_node_info", "The node's group, for joining.", []string{"node", "group"}, nil)
+	wire := prometheus.NewDesc("edgeproxy_node_wire_bytes_total", "The node's bytes with packet headers.", []string{"node", "direction"}, nil)
 	for _, s := range statements {
 		out <- prometheus.MustNewConstMetric(info, prometheus.GaugeValue, 1, s.Name, s.Group)
+		out <- prometheus.MustNewConstMetric(wire, prometheus.CounterValue, float64(s.WireSentBytes), s.Name, sent)
+		out <- prometheus.MustNewConstMetric(wire, prometheus.CounterValue, float64(s.WireReceivedBytes), s.Name, received)
 	}
 }
 

@@ -26,6 +26,7 @@ const (
 // the bytes of all.
 type gate struct {
 	net.Listener
+	ledger  *traffic.Ledger
 	overdue func()
 	left    chan struct{}
 
@@ -33,8 +34,8 @@ type gate struct {
 	unauthenticated list.List // of *meteredConn, oldest first
 }
 
-func newGate(l net.Listener, overdue func()) *gate {
-	return &gate{Listener: l, overdue: overdue, left: make(chan struct{}, 1)}
+func newGate(l net.Listener, ledger *traffic.Ledger, overdue func()) *gate {
+	return &gate{Listener: l, ledger: ledger, overdue: overdue, left: make(chan struct{}, 1)}
 }
 
 func (g *gate) Accept() (net.Conn, error) {
@@ -43,7 +44,7 @@ func (g *gate) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	g.makeRoom()
-	c := &meteredConn{Conn: conn, gate: g, opened: time.Now()}
+	c := &meteredConn{Conn: conn, gate: g, opened: time.Now(), socket: traffic.NewSocket(conn)}
 	c.account.Store(&traffic.Account{})
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -76,6 +77,10 @@ type meteredConn struct {
 	opened   time.Time
 	account  atomic.Pointer[traffic.Account]
 	admitted atomic.Bool
+	socket   *traffic.Socket
+	// node is set once the handshake has shown a node's certificate.
+	node    atomic.Pointer[string]
+	closing sync.Once
 
 	// Guarded by gate.mu, and nil once the connection is authenticated or closed.
 	place  *list.Element
@@ -101,6 +106,7 @@ func (c *meteredConn) admit(account *traffic.Account) {
 	c.admitted.Store(true)
 	c.leave()
 	handshake := c.account.Swap(account)
+	account.Follow(c.socket)
 	account.Sent.Add(handshake.Sent.Load())
 	account.Received.Add(handshake.Received.Load())
 }
@@ -125,11 +131,26 @@ func (c *meteredConn) leave() (wasUnauthenticated bool) {
 func (c *meteredConn) evict() {
 	if c.leave() {
 		c.gate.overdue()
-		_ = c.Conn.Close()
+		_ = c.Close()
 	}
 }
 
 func (c *meteredConn) Close() error {
 	c.leave()
+	c.closing.Do(c.settle)
 	return c.Conn.Close()
+}
+
+// settle books the last bytes. A node's connection that never became its link, such as
+// a renewal or one that was refused, counts for its group alone.
+func (c *meteredConn) settle() {
+	node, account := c.node.Load(), c.account.Load()
+	if node == nil {
+		return
+	}
+	if !c.admitted.Load() {
+		account.Follow(c.socket)
+	}
+	c.socket.Leave()
+	c.gate.ledger.Settle(*node, account)
 }

@@ -47,7 +47,7 @@ func testGate(t *testing.T, name string, test func(*gateTest)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			g := &gateTest{T: t}
-			g.gate = newGate(&g.crowd, func() { g.overdue.Add(1) })
+			g.gate = newGate(&g.crowd, nil, func() { g.overdue.Add(1) })
 			test(g)
 		})
 	})

@@ -69,13 +69,21 @@ func (p *Port) Serve(ctx context.Context, listener net.Listener) error {
 		},
 	}
 	server.SetKeepAlivesEnabled(false)
-	gate := newGate(listener, func() { p.Metrics.Refused(metrics.Overdue) })
-	return httpserver.Run(ctx, server, tls.NewListener(gate, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	gate := newGate(listener, p.Ledger, func() { p.Metrics.Refused(metrics.Overdue) })
+	return httpserver.Run(ctx, server, tls.NewListener(gate, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		return &tls.Config{
 			MinVersion:   tls.VersionTLS13,
 			Certificates: []tls.Certificate{*p.KeyPair.Current()},
 			// A node that enrols has no certificate yet.
 			ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: p.ClientCA.Current(),
+			VerifyConnection: func(state tls.ConnectionState) error {
+				if len(state.VerifiedChains) > 0 {
+					if node, err := certs.NodeName(state.VerifiedChains[0][0]); err == nil {
+						hello.Conn.(*meteredConn).node.Store(&node)
+					}
+				}
+				return nil
+			},
 			// A ticket holds the client's certificate, so it costs what it would save.
 			SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 		}, nil
@@ -132,6 +140,7 @@ func (p *Port) connect(w http.ResponseWriter, r *http.Request) {
 
 	account := p.Ledger.Account(node)
 	r.Context().Value(connKey{}).(*meteredConn).admit(account)
+	account.Connecting(chain[0].NotAfter)
 	session, err := p.Server.Accept(w, r, node)
 	if err != nil {
 		p.Log.Debug("refused a connection", "node", node, "reason", err)

@@ -62,6 +62,10 @@ type Node struct {
 	Replica       string    `json:"replica"`
 	Group         string    `json:"group"`
 	Subscriptions int       `json:"subscriptions"`
+	// Version is the agent's. It is empty for one that is too old to report it.
+	Version            string    `json:"version"`
+	CertificateExpires time.Time `json:"certificateExpires,omitzero"`
+	StoreFailing       bool      `json:"storeFailing"`
 	Totals
 	Backlog          int              `json:"backlog"`
 	LagSeconds       float64          `json:"lagSeconds"`
@@ -76,6 +80,9 @@ type Totals struct {
 	SavedBytes    int64 `json:"savedBytes"`
 	SentObjects   int64 `json:"sentObjects"`
 	Reconnects    int64 `json:"reconnects"`
+	// The wire's bytes are SentBytes and ReceivedBytes with their packets' headers.
+	WireSentBytes     int64 `json:"wireSentBytes"`
+	WireReceivedBytes int64 `json:"wireReceivedBytes"`
 	// The tunnel's bytes are part of SentBytes and ReceivedBytes.
 	TunnelSentBytes     int64 `json:"tunnelSentBytes"`
 	TunnelReceivedBytes int64 `json:"tunnelReceivedBytes"`
@@ -88,6 +95,8 @@ func (t *Totals) Add(other Totals) {
 	t.SavedBytes += other.SavedBytes
 	t.SentObjects += other.SentObjects
 	t.Reconnects += other.Reconnects
+	t.WireSentBytes += other.WireSentBytes
+	t.WireReceivedBytes += other.WireReceivedBytes
 	t.TunnelSentBytes += other.TunnelSentBytes
 	t.TunnelReceivedBytes += other.TunnelReceivedBytes
 }

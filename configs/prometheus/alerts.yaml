@@ -95,32 +95,68 @@ groups:
 
   - name: edgeproxy-nodes
     rules:
-      # The look back remembers a node that a restarted replica has forgotten. Nothing
-      # is known of any node if no replica is scraped, or metrics.perNode was turned off.
+      # A Node with the edge label is expected for as long as it exists. Where no Node has
+      # that label, a look back remembers the nodes for a day. Nothing is known of any
+      # node if no replica is scraped, or metrics.perNode was turned off.
       - alert: EdgeproxyNodeOffline
         expr: |
-          max by (node) (max_over_time(edgeproxy_node_connected[24h])) == 1
+          max by (node, group) (
+            edgeproxy_node_expected
+              or (last_over_time(edgeproxy_node_info[24h]) unless on () last_over_time(edgeproxy_group_expected_nodes[24h]))
+          )
             unless on (node) edgeproxy_node_connected == 1
             and on () edgeproxy_connected_nodes
             unless on () (edgeproxy_connected_nodes > 0 unless on (job, instance) edgeproxy_node_connected)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The node {{ $labels.node }} is connected to no replica.
+          summary: The node {{ $labels.node }}{{ with $labels.group }} of {{ . }}{{ end }} is connected to no replica.
+      # A replica of a release without the series of groups may have the site's nodes.
+      - alert: EdgeproxySiteOffline
+        expr: |
+          max by (group) (edgeproxy_group_expected_nodes{group!=""})
+            unless on (group) edgeproxy_group_connected_nodes
+            unless on () (edgeproxy_connected_nodes > 0 unless on (job, instance) edgeproxy_group_connected_nodes)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: None of the {{ $value }} nodes of {{ $labels.group }} is connected.
+      - alert: EdgeproxySiteOverBudget
+        expr: |
+          30 * sum by (group) (increase(edgeproxy_group_wire_bytes_total[1d]))
+            / max by (group) (edgeproxy_group_budget_bytes) > 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: At its last day's rate, {{ $labels.group }} uses {{ $value | humanizePercentage }} of its data budget in 30 days.
+      - alert: EdgeproxyNodeCertificateExpiring
+        expr: max by (node, group) (edgeproxy_node_certificate_expiry_timestamp_seconds) - time() < 2 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }}{{ with $labels.group }} of {{ . }}{{ end }} has not renewed its certificate.
+      - alert: EdgeproxyNodeStoreFailing
+        expr: max by (node, group) (edgeproxy_node_store_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The node {{ $labels.node }}{{ with $labels.group }} of {{ . }}{{ end }} cannot write its store, and would restart with old data.
       - alert: EdgeproxyNodeLagging
         expr: |
-          max by (node) (edgeproxy_node_lag_seconds) > 30
+          max by (node, group) (edgeproxy_node_lag_seconds * on (job, instance, node) group_left (group) edgeproxy_node_info) > 30
             or max(edgeproxy_max_lag_seconds unless on (job, instance) edgeproxy_node_lag_seconds) > 30
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ with $labels.node }}The node {{ . }}{{ else }}A node{{ end }} is {{ $value | humanizeDuration }} behind."
+          summary: "{{ with $labels.node }}The node {{ . }}{{ else }}A node{{ end }}{{ with $labels.group }} of {{ . }}{{ end }} is {{ $value | humanizeDuration }} behind."
       - alert: EdgeproxyNodeFlapping
-        expr: sum by (node) (increase(edgeproxy_node_reconnects_total[30m])) > 10
+        expr: |
+          sum by (node) (increase(edgeproxy_node_reconnects_total[30m]))
+            * on (node) group_right () max by (node, group) (edgeproxy_node_info) > 10
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The node {{ $labels.node }} keeps reconnecting.
+          summary: The node {{ $labels.node }}{{ with $labels.group }} of {{ . }}{{ end }} keeps reconnecting.
       - alert: EdgeproxyTunnelOutOfPorts
         expr: edgeproxy_tunnel_nodes_without_port > 0
         for: 5m
@@ -128,7 +164,7 @@ groups:
         annotations:
           summary: The replica {{ $labels.instance }} has no tunnel port for {{ $value }} of its nodes.
 
-  # These apply where Prometheus can scrape the agents.
+  # These cover agents that are too old to report over the link, where Prometheus can scrape them.
   - name: edgeproxy-agents
     rules:
       - alert: EdgeproxyAgentStoreFailing

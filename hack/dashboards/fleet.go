@@ -22,8 +22,9 @@ const (
 	unlessBlind = ` unless on () (edgeproxy_connected_nodes > 0 unless on (job, instance) edgeproxy_node_connected)`
 
 	online  = `max by (node) (edgeproxy_node_connected) == 1` + chosen
-	offline = `(max by (node) (last_over_time(edgeproxy_node_connected[$__range])) unless on (node) edgeproxy_node_connected == 1)` + everChosen + unlessBlind
-	lag     = `max by (node) (edgeproxy_node_lag_seconds)` + chosen
+	offline = `((max by (node) (last_over_time(edgeproxy_node_connected[$__range]))` + everChosen +
+		` or max by (node) (edgeproxy_node_expected{group=~"$group", node=~"$node"})) unless on (node) edgeproxy_node_connected == 1)` + unlessBlind
+	lag = `max by (node) (edgeproxy_node_lag_seconds)` + chosen
 )
 
 func nodeRate(counter string) string {
@@ -36,7 +37,11 @@ func nodeRate(counter string) string {
 // being scraped when the range began, or started later.
 func gained(series string) string {
 	const followed = `(edgeproxy_connected_nodes offset $__range or last_over_time(process_start_time_seconds[$__range]) > time() - $__range_s)`
-	first := fmt.Sprintf(`(min_over_time(%s[$__range]) unless %[1]s offset $__range) and on (job, instance) %s`, series, followed)
+	// A counter's first value is its least, unless a restart has reset it since. Then it
+	// is the least of the replica's first process, to within a step.
+	const firstProcess = `process_start_time_seconds == min_over_time(process_start_time_seconds[$__range] @ end())`
+	beforeReset := fmt.Sprintf(`min_over_time((%s and on (job, instance) %s)[$__range:$__interval]) and resets(%[1]s[$__range]) > 0`, series, firstProcess)
+	first := fmt.Sprintf(`((%s or min_over_time(%s[$__range])) unless %[2]s offset $__range) and on (job, instance) %s`, beforeReset, series, followed)
 	return fmt.Sprintf(`increase(%s[$__range]) or label_replace(%s, "part", "first", "", "")`, series, first)
 }
 
@@ -73,7 +78,7 @@ func ofProxy(expr string) string {
 func fleet() *dashboard.DashboardBuilder {
 	board := newBoard(fleetUID, "edgeproxy / Fleet", nodeUID, "Node").
 		WithVariable(nodeVariable().Multi(true).IncludeAll(true).AllValue(".*"))
-	for _, addRow := range []func(*dashboard.DashboardBuilder){overview, traffic, health, filters, requests, tunnel, controllers, replicas} {
+	for _, addRow := range []func(*dashboard.DashboardBuilder){overview, sites, traffic, health, filters, requests, tunnel, controllers, replicas} {
 		addRow(board)
 	}
 	return board
@@ -87,23 +92,23 @@ func overview(board *dashboard.DashboardBuilder) {
 	sent, saved := fleetIncrease("sent_bytes"), fleetIncrease("saved_bytes")
 	board.WithRow(dashboard.NewRowBuilder("Overview")).
 		WithPanel(number("Connected", count, "Nodes that are connected to any replica.", connectedCount())).
-		WithPanel(number("Offline", count, "Nodes that were known in the time range, and are connected to no replica. It needs metrics.perNode.",
+		WithPanel(number("Offline", count, "Nodes that have the edge label or were known in the time range, and are connected to no replica. It needs metrics.perNode.",
 			"count("+offline+") or (vector(0) and on () edgeproxy_node_info)")).
 		WithPanel(number("Sent", decimalBytes, "To nodes in the time range, TLS included.", sent)).
 		WithPanel(number("Received", decimalBytes, "From nodes in the time range, TLS included.", fleetIncrease("received_bytes"))).
-		WithPanel(number("Saved", decimalBytes, "Against sending each change whole and unfiltered, as JSON.", saved)).
+		WithPanel(number("Saved", decimalBytes, savedMeaning, saved)).
 		WithPanel(number("Saved share", share, "Saved, as a share of saved and sent.", fmt.Sprintf("%s / (%[1]s + %s)", saved, sent)))
 }
 
 func traffic(board *dashboard.DashboardBuilder) {
-	top := "topk(20, " + nodeIncrease("sent_bytes") + " + " + nodeIncrease("received_bytes") + everChosen + ")"
+	top := "topk(20, " + nodeIncrease("wire_bytes") + everChosen + ")"
 	ofTop := func(title, unit, counter string) column {
 		return column{title, unit, nodeIncrease(counter) + " and on (node) " + top}
 	}
-	const byResource = `resource_sent_bytes_total{group=~"$group"}`
-	board.WithRow(dashboard.NewRowBuilder("Traffic")).
-		WithPanel(nodeTable("Top nodes", "The 20 nodes with the most traffic in the time range.",
-			column{"Both ways", decimalBytes, top}, ofTop("Sent", decimalBytes, "sent_bytes"), ofTop("Received", decimalBytes, "received_bytes"),
+	board.WithRow(dashboard.NewRowBuilder("Nodes' traffic")).
+		WithPanel(nodeTable("Top nodes", "The 20 nodes with the most traffic in the time range. Used is both ways, and alone has packet headers.",
+			column{"Used", decimalBytes, top}, column{"A month at this rate", decimalBytes, aMonthOf(top)},
+			ofTop("Sent", decimalBytes, "sent_bytes"), ofTop("Received", decimalBytes, "received_bytes"),
 			ofTop("Saved", decimalBytes, "saved_bytes"), ofTop("Objects", count, "sent_objects")).Span(12)).
 		WithPanel(graph("Busiest nodes", bytesPerSecond, "Sent to the ten busiest nodes of each moment.",
 			line{"{{node}}", "topk(10, " + nodeRate("sent_bytes") + chosen + ")"}).Span(12).
@@ -111,11 +116,7 @@ func traffic(board *dashboard.DashboardBuilder) {
 				dashboard.NewDashboardLinkBuilder("Open this node").Type(dashboard.DashboardLinkTypeLink).Url(nodeURL("${__field.labels.node}")),
 			})).
 		WithPanel(graph("Traffic and savings", bytesPerSecond, "Of the chosen nodes together.",
-			line{"sent", fleetRate("sent_bytes")}, line{"received", fleetRate("received_bytes")}, line{"saved", fleetRate("saved_bytes")})).
-		WithPanel(graph("By group", bytesPerSecond, "Changes sent to the ten busiest groups, without framing. The node variable does not apply.",
-			line{"{{group}}", `label_replace(topk(10, ` + rateBy("group", byResource) + `), "group", "(none)", "group", "")`})).
-		WithPanel(graph("By resource", bytesPerSecond, "Changes sent to the chosen groups, without framing. The node variable does not apply.",
-			line{"{{resource}}", rateBy("resource", byResource)}))
+			line{"sent", fleetRate("sent_bytes")}, line{"received", fleetRate("received_bytes")}, line{"saved", fleetRate("saved_bytes")}).Span(24))
 }
 
 func health(board *dashboard.DashboardBuilder) {

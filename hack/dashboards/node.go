@@ -25,15 +25,18 @@ func node() *dashboard.DashboardBuilder {
 		WithPanel(number("State", count, "Whether any replica has the node.", connected).Mappings(states)).
 		WithPanel(number("Sent", decimalBytes, "To the node in the time range, TLS included.", sent)).
 		WithPanel(number("Received", decimalBytes, "From the node in the time range, TLS included.", increase("received_bytes"))).
-		WithPanel(number("Saved", decimalBytes, "Against sending each change whole and unfiltered, as JSON.", saved)).
+		WithPanel(number("Saved", decimalBytes, savedMeaning, saved)).
 		WithPanel(number("Saved share", share, "Saved, as a share of saved and sent.", fmt.Sprintf("%s / (%[1]s + %s)", saved, sent))).
 		WithPanel(number("Reconnects", count, "In the time range. The first connection to each replica does not count.", "round("+increase("reconnects")+")")).
+		WithPanel(number("Used", decimalBytes, "Both ways in the time range, with packet headers.", increase("wire_bytes")).Span(8)).
+		WithPanel(number("A month at this rate", decimalBytes, "With the time range \"This month so far\", what this month will come to.", aMonthOf(increase("wire_bytes"))).Span(8)).
+		WithPanel(number("Certificate expires in", seconds, "By the agent's last word.", "max("+series("certificate_expiry_timestamp_seconds")+") - time()").Span(8)).
 		WithRow(dashboard.NewRowBuilder("Traffic")).
 		WithPanel(graph("Traffic and savings", bytesPerSecond, "TLS included.",
 			line{"sent", rate("sent_bytes")}, line{"received", rate("received_bytes")}, line{"saved", rate("saved_bytes")})).
 		WithPanel(graph("Objects", perSecond, "Objects, deltas and deletions sent.", line{"objects", rate("sent_objects")})).
-		WithPanel(graph("Its group, by resource", bytesPerSecond, "Changes sent to all nodes of this node's group. `edgeproxy nodes` splits one node's traffic.",
-			line{"{{resource}}", "sum by (resource) (rate(edgeproxy_resource_sent_bytes_total[$__rate_interval]) and on (group) " + series("info") + ")"})).
+		WithPanel(graph("Its group, by purpose", bytesPerSecond, "Both ways, for all nodes of this node's group. `edgeproxy nodes` splits one node's traffic.",
+			line{"{{purpose}}", "sum by (purpose) (rate(edgeproxy_group_bytes_total[$__rate_interval]) and on (group) " + series("info") + ")"})).
 		WithPanel(graph("Tunnel", bytesPerSecond, "The part of the traffic that logs, exec, port-forward and scrapes take.",
 			line{"sent", rate("tunnel_sent_bytes")}, line{"received", rate("tunnel_received_bytes")}).Span(24)).
 		WithRow(dashboard.NewRowBuilder("Link")).

@@ -27,13 +27,16 @@ const (
 	share          = "percentunit"
 )
 
+const savedMeaning = "Against sending each change whole and unfiltered, as JSON. That is not what a directly connected node would be sent, " +
+	"which is less: it gets protobuf, and large lists compressed."
+
 func source() common.DataSourceRef {
 	return common.DataSourceRef{Type: new("prometheus"), Uid: new("${datasource}")}
 }
 
 // newBoard starts a dashboard with the data source and group variables, and a link to the other one.
 func newBoard(uid, title, otherUID, otherTitle string) *dashboard.DashboardBuilder {
-	group := variable("group", "Group", "label_values(edgeproxy_node_info, group)").
+	group := variable("group", "Group", "label_values(edgeproxy_group_wire_bytes_total, group)").
 		Multi(true).IncludeAll(true).AllValue(".*") // which also matches nodes without a group
 	return dashboard.NewDashboardBuilder(title).Uid(uid).Tags([]string{"edgeproxy"}).
 		Time("now-6h", "now").Refresh("1m").Tooltip(dashboard.DashboardCursorSyncCrosshair).
@@ -87,17 +90,22 @@ func graph(title, unit, description string, lines ...line) *timeseries.PanelBuil
 		Tooltip(common.NewVizTooltipOptionsBuilder().Mode(common.TooltipDisplayModeMulti).Sort(common.SortOrderDescending))
 }
 
-// column is one query of a table of nodes.
+// column is one query of a table.
 type column struct{ title, unit, expr string }
 
-// nodeTable has a row for each node, with a link to it, and is sorted by its
-// first column. The queries must return the same labels, so that their rows merge.
+func link(title, url string) []dashboard.DynamicConfigValue {
+	return []dashboard.DynamicConfigValue{{Id: "links", Value: []map[string]string{{"title": title, "url": url}}}}
+}
+
+// nodeTable is a rankTable with a row for each node, and a link to it.
 func nodeTable(title, description string, columns ...column) *table.PanelBuilder {
+	return rankTable(title, description, columns...).OverrideByName("node", link("Open this node", nodeURL("${__value.raw}")))
+}
+
+// rankTable is sorted by its first column. The queries must return the same labels, so that their rows merge.
+func rankTable(title, description string, columns ...column) *table.PanelBuilder {
 	panel := table.NewPanelBuilder().Title(title).Description(description).Datasource(source()).Span(8).Height(8).
-		SortBy([]cog.Builder[common.TableSortByFieldState]{common.NewTableSortByFieldStateBuilder().DisplayName(columns[0].title).Desc(true)}).
-		OverrideByName("node", []dashboard.DynamicConfigValue{{Id: "links", Value: []map[string]string{{
-			"title": "Open this node", "url": nodeURL("${__value.raw}"),
-		}}}})
+		SortBy([]cog.Builder[common.TableSortByFieldState]{common.NewTableSortByFieldStateBuilder().DisplayName(columns[0].title).Desc(true)})
 	names := map[string]string{}
 	for i, c := range columns {
 		// Grafana tells the values apart only if there are several.

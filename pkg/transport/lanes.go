@@ -174,7 +174,7 @@ func (ls *lanes) nextOf(s *share) *lane {
 }
 
 // maySend reports whether a lane has a channel, or can have one. The peer holds each
-// message until it is whole, so those of the other callers share its limit on one.
+// message until it is whole, so those of the other callers and the pipes share its limit on one.
 func (ls *lanes) maySend(ln *lane) bool {
 	busy := bits.OnesCount64(ls.busyChannels)
 	switch {
@@ -187,7 +187,8 @@ func (ls *lanes) maySend(ln *lane) bool {
 	if ln.message == nil && len(ln.queue) > 0 {
 		size = len(ln.queue[0])
 	}
-	fits := ls.others.underWay == 0 || ls.others.underWay+size <= ls.peerLimit
+	underWay := ls.others.underWay + ls.pipes.underWay
+	fits := underWay == 0 || underWay+size <= ls.peerLimit
 	return fits && busy < ls.channels-len(ls.nodeLanes)
 }
 

@@ -41,6 +41,9 @@ func TestNodes(t *testing.T) {
 			n.RoundTripSeconds == 0 || n.Replica == other.Replica {
 			t.Errorf("got %+v", l)
 		}
+		if !n.CertificateExpires.Equal(one.Cert.TLS.Leaf.NotAfter) || n.Version == "" || other.Version != n.Version {
+			t.Errorf("the agents have the versions %q and %q, and edge-1 a certificate until %s", n.Version, other.Version, n.CertificateExpires)
+		}
 		replicaB = other.Replica
 	}
 	table := run(t, p.b, "nodes -o wide --sort-by group").stdout

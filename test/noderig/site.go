@@ -84,7 +84,7 @@ func (w *World) NewSite(t testing.TB, options SiteOptions) *Site {
 
 func (s *Site) startRouter(t testing.TB) {
 	t.Helper()
-	dir, link := newDir(t), fmt.Sprintf("site%d", s.number)
+	dir, link := newDir(t), s.uplink()
 	cloudIP, wanIP := linkAddresses(s.number)
 	s.ProxyAddr = net.JoinHostPort(cloudIP, rig.Port(s.world.ProxyAddr))
 	s.router = newHost(s.Name+"-router", dir)

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"math"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -66,7 +67,7 @@ func startFleet(t *testing.T) *fleet {
 		f.agents[n.name] = n.proxy.NewAgent(t, rig.AgentOptions{Node: n.name, Servers: []string{f.links[n.name].Addr}, Cert: rig.Must(f.CA.Issue(spec))(t)})
 		agents = append(agents, f.agents[n.name].AdminAddr)
 	}
-	f.prometheus = startPrometheus(t, []string{f.first.AdminAddr, f.second.AdminAddr}, agents)
+	f.prometheus = startPrometheus(t, rig.Must(filepath.Abs("../../configs/prometheus/alerts.yaml"))(t), []string{f.first.AdminAddr, f.second.AdminAddr}, agents)
 	f.prometheus.await(t, "sum(up)", isValue(6))
 	return f
 }
@@ -108,6 +109,7 @@ func (f *fleet) overload(t *testing.T) {
 }
 
 func TestObserve(t *testing.T) {
+	t.Parallel()
 	f, ctx := startFleet(t), t.Context()
 	prometheus := f.prometheus
 	all, north, mover := openBoard(t, "fleet", ".*", ".*"), openBoard(t, "fleet", "north", ".*"), openBoard(t, "node", ".*", "mover")
@@ -126,7 +128,8 @@ func TestObserve(t *testing.T) {
 
 	step("no alert about what is well", func(t *testing.T) {
 		awaitAlerts(t, "EdgeproxyCertificateExpiring") // the rig's certificates last a week
-		prometheus.await(t, `count(ALERTS{alertname=~"Edgeproxy(Down|Replica|Cache|Config|Filter|Forwarding|Refusals|Node|AgentStore).*"}) or vector(0)`, isValue(0))
+		prometheus.await(t, `count(ALERTS{alertname=~"Edgeproxy(Down|Replica|Cache|Config|Filter|Forwarding|Refusals|Site|Node|AgentStore).*", alertname!="EdgeproxyNodeCertificateExpiring"}) or vector(0)`, isValue(0))
+		prometheus.await(t, alerts("EdgeproxyNodeCertificateExpiring"), areNodes("loner")) // and its own an hour
 		prometheus.await(t, all.query(t, "Offline"), isValue(0))
 		prometheus.await(t, prometheus.rules(t)["EdgeproxyNoLeader"], isEmpty)
 		prometheus.await(t, `count(edgeproxy_refusals_total{reason="limit_requests"} == 0)`, isValue(2))

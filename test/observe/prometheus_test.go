@@ -19,7 +19,7 @@ import (
 
 type server struct{ rig.Admin }
 
-func startPrometheus(t *testing.T, proxies, agents []string) server {
+func startPrometheus(t *testing.T, rules string, proxies, agents []string) server {
 	t.Helper()
 	dir, addr := t.TempDir(), rig.Must(rig.FreeAddr())(t)
 	job := func(name string, targets []string) map[string]any {
@@ -28,7 +28,7 @@ func startPrometheus(t *testing.T, proxies, agents []string) server {
 	config := filepath.Join(dir, "prometheus.yaml")
 	rig.Check(t, rig.WriteFile(config, rig.Must(json.Marshal(map[string]any{
 		"global":         map[string]string{"scrape_interval": "1s", "evaluation_interval": "1s"},
-		"rule_files":     []string{rig.Must(filepath.Abs("../../configs/prometheus/alerts.yaml"))(t)},
+		"rule_files":     []string{rules},
 		"scrape_configs": []map[string]any{job("proxies", proxies), job("agents", agents)},
 	}))(t)))
 	process := rig.NewProcess(t, &rig.Process{

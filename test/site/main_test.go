@@ -44,6 +44,7 @@ func TestSites(t *testing.T) {
 	}{
 		{"outages", scenario.outages},
 		{"failover", scenario.failover},
+		{"uplink", scenario.uplink},
 		{"online", scenario.online},
 		{"reboot", scenario.offlineReboot},
 		{"probe", scenario.failingProbe},

@@ -16,7 +16,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/wire/adminapi"
 )
 
-const none = "<none>"
+const none, unknown = "<none>", "<unknown>"
 
 // column is one column of the table, and a key to sort by.
 type column struct {
@@ -78,6 +78,25 @@ func columns(now time.Time) []column {
 		numberColumn("objects", func(n adminapi.Node) int64 { return n.SentObjects }, count).widened(),
 		numberColumn("reconnects", func(n adminapi.Node) int64 { return n.Reconnects }, count).widened(),
 		{name: "resources", wide: true, text: resources},
+		wordColumn("version", func(n adminapi.Node) string { return cmp.Or(n.Version, unknown) }),
+		certificateColumn(now),
+	}
+}
+
+// certificateColumn has the time that is left, and puts the least first.
+func certificateColumn(now time.Time) column {
+	return column{
+		name: "certificate", order: func(a, b adminapi.Node) int { return a.CertificateExpires.Compare(b.CertificateExpires) },
+		text: func(n adminapi.Node) string {
+			switch {
+			case n.CertificateExpires.IsZero():
+				return unknown
+			case n.CertificateExpires.Before(now):
+				return "expired"
+			default:
+				return duration.HumanDuration(n.CertificateExpires.Sub(now))
+			}
+		},
 	}
 }
 

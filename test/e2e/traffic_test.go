@@ -35,12 +35,12 @@ func TestEveryByteOfALinkHasItsGroupAndPurpose(t *testing.T) {
 				err = errors.Join(err, fmt.Errorf("%s: the purposes add up to %v and the wire has %v, but the link carried %d", direction, stream, wire, carried))
 			}
 		}
-		// Text is compressed by a part.
+		// Compression takes the noise back to its size before base64.
 		for _, c := range []struct {
 			direction, purpose string
 			least, most        float64
 		}{
-			{"sent", "configmaps", size / 2, size}, {"received", "requests", size / 2, size}, {"sent", "requests", size / 2, size},
+			{"sent", "configmaps", size, size * 1.02}, {"received", "requests", size, size * 1.02}, {"sent", "requests", size, size * 1.02},
 			{"sent", "overhead", 1000, size / 10}, {"received", "overhead", 1000, size / 10}, {"sent", "tunnel", 0, 0},
 		} {
 			if got := bytes.Sum("edgeproxy_group_bytes_total", "direction", c.direction, "purpose", c.purpose); got < c.least || got > c.most {

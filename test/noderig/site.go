@@ -19,6 +19,7 @@ const routerIP = "192.168.1.1"
 // of its own, or it would change with its ports.
 const routerSetup = `
 ip address add %[2]s/30 dev wan
+ip link set wan addrgenmode none
 ip link set wan up
 ip route add default via %[1]s
 ip link add lan address 02:00:00:00:00:01 type bridge
@@ -99,6 +100,7 @@ func (s *Site) startRouter(t testing.TB) {
 	rig.Check(t, cloud.script(
 		fmt.Sprintf("ip link add %s type veth peer name wan netns %s", link, s.router.pid()),
 		fmt.Sprintf("ip address add %s/30 dev %s", cloudIP, link),
+		fmt.Sprintf("ip link set %s addrgenmode none", link), // or IPv6 would look for routers on it
 		fmt.Sprintf("ip link set %s up", link)))
 	rig.Check(t, s.router.script(fmt.Sprintf(routerSetup, cloudIP, wanIP)))
 }

@@ -32,7 +32,7 @@ func (s scenario) uplink() {
 	prometheus := s.startPrometheus(fmt.Sprintf("scrape_configs: [{job_name: proxy, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", replica.AdminAddr))
 	s.await("Prometheus has the site", func() error { _, err := prometheus.value(ctx, "edgeproxy_group_wire_bytes_total"); return err })
 
-	carried := func() float64 { return float64(rig.Must(site.Carried())(s)) }
+	carried := func() noderig.Carried { return rig.Must(site.Carried())(s) }
 	compare := func(what string, counted, carried float64) error {
 		if math.Abs(counted-carried) > carried/10 {
 			return fmt.Errorf("%s: %.0f bytes are counted, and the uplink carried %.0f", what, counted, carried)
@@ -58,10 +58,10 @@ func (s scenario) uplink() {
 	s.pass(5 * time.Second)
 	before, start := rig.Must(replica.Metrics(ctx))(s), carried()
 	s.pass(40 * time.Second)
-	after, idle := rig.Must(replica.Metrics(ctx))(s), carried()-start
+	after, end := rig.Must(replica.Metrics(ctx))(s), carried()
 	gain := func(name string) float64 { return after.Sum(name) - before.Sum(name) }
-	s.Logf("MEASURED an idle node's TCP stream: %.0f bytes", gain("edgeproxy_group_bytes_total"))
-	if err := compare("an idle node", gain("edgeproxy_node_wire_bytes_total"), idle); err != nil {
+	s.Logf("MEASURED an idle node: %.0f bytes of its TCP stream, and %d with Ethernet headers", gain("edgeproxy_group_bytes_total"), end.Bytes-start.Bytes)
+	if err := compare("an idle node's IP packets", gain("edgeproxy_node_wire_bytes_total"), float64(end.IPBytes()-start.IPBytes())); err != nil {
 		s.Error(err)
 	}
 
@@ -78,7 +78,7 @@ func (s scenario) uplink() {
 			if err != nil {
 				return err
 			}
-			return compare("the panel "+title+", with a restart of the proxy", counted, carried())
+			return compare("the panel "+title+", with a restart of the proxy", counted, float64(carried().Bytes))
 		})
 	}
 }

@@ -80,7 +80,7 @@ func TestEveryKey(t *testing.T) {
 	want.Peers, want.DeniedNodes = []string{"replicas.example:2"}, []string{"edge-9"}
 	want.DrainPeriod.Duration, want.GracePeriod.Duration = 0, time.Minute
 	want.ForgetNodesAfter.Duration, want.AccessRecheck.Duration = 2*time.Hour, 3*time.Second
-	want.Metrics, want.Limits = Metrics{false, []string{"site"}}, Limits{1, 2, 3, 4, 1_000_000}
+	want.Metrics, want.Limits = Metrics{GroupLabels: []string{"site"}, BudgetMegabytes: 1000}, Limits{1, 2, 3, 4, 1_000_000}
 	want.Controllers = Controllers{
 		LeaderElection{Namespace: "ns", Name: "lease"},
 		GarbageCollector{Enabled: true, DryRun: true, Referrers: []string{"widgets.example.com"}},

@@ -183,6 +183,9 @@ func (r *report) withStatus(pod map[string]any) map[string]any {
 		_, waits := r.NotStarted[cow.String(status, "name")]
 		return waits
 	})
+	if len(r.NotStarted) > 0 {
+		statuses = withoutEarlierRuns(statuses)
+	}
 	return cow.Set(pod, statuses, "status", "containerStatuses")
 }
 

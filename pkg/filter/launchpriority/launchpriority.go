@@ -54,7 +54,7 @@ func (launchPriority) Apply(pod *unstructured.Unstructured, r *filter.Reader) (f
 	// Whoever waits at all waits for the highest container that is not up yet.
 	awaited := -1
 	for i, c := range all {
-		if c.Status["ready"] != true && !c.Finished() && (awaited < 0 || priorities[i].Cmp(priorities[awaited]) > 0) {
+		if !isUp(c) && (awaited < 0 || priorities[i].Cmp(priorities[awaited]) > 0) {
 			awaited = i
 		}
 	}
@@ -110,6 +110,21 @@ func parsePriority(env map[string]any) (*big.Int, error) {
 		return nil, fmt.Errorf(`is %q, which is not an integer; use a string such as "1"`, value)
 	}
 	return priority, nil
+}
+
+// isUp reports whether a container lets those below it start: it is Ready, or has
+// finished. Under the restart policy Always, kubelet moves a finished run to
+// lastState while the container waits to restart, and while it runs again.
+func isUp(c containers.Container) bool {
+	if c.Status["ready"] == true {
+		return true
+	}
+	if _, ended := c.Ended(); ended {
+		return c.Finished()
+	}
+	c.Status = map[string]any{"state": c.Status["lastState"]}
+	code, _ := c.Ended()
+	return code == 0 && c.Finished()
 }
 
 func everStarted(status map[string]any) bool {

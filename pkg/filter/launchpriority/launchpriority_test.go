@@ -21,6 +21,7 @@ const (
 	waiting = `ready: false, state: {waiting: {reason: CreateContainerConfigError}}, lastState: {}, restartCount: 0, started: false`
 	exited0 = `state: {terminated: {exitCode: 0}}`
 	exited1 = `state: {terminated: {exitCode: 1}}`
+	last0   = `lastState: {terminated: {exitCode: 0}}`
 )
 
 func newRig(t *testing.T) *filtertest.Rig {
@@ -83,6 +84,10 @@ func TestWhoWaits(t *testing.T) {
 
 		{"exit 0 releases", "Ordered", "OnFailure", abc, status("a", exited0), "c<b", ""},
 		{"exit 0 releases under Always", "Ordered", "Always", abc, status("a", exited0), "c<b", ""},
+		{"exit 0 still releases in the back-off", "Ordered", "Always", abc, status("a", `state: {waiting: {}}, `+last0) + status("b", ready), "", ""},
+		{"and in the next run", "Ordered", "Always", abc, status("a", running+", "+last0) + status("b", ready), "", ""},
+		{"but not once that has failed", "Ordered", "Always", abc, status("a", exited1+", "+last0) + status("b", ready), "c<a", ""},
+		{"a failure holds in the back-off", "Ordered", "Always", abc, status("a", `state: {waiting: {}}, lastState: {terminated: {exitCode: 1}}`), "b<a c<a", ""},
 		{"a failure to be retried holds", "Ordered", "OnFailure", abc, status("a", exited1), "b<a c<a", ""},
 		{"any exit releases under Never", "Ordered", "Never", abc, status("a", exited1), "c<b", ""},
 		{"a container's own Never", "Ordered", "Always", `{name: a, restartPolicy: Never}, {name: b}`, status("a", exited1), "", ""},

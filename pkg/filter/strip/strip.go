@@ -105,8 +105,8 @@ func (s *strip) Spec() filter.Spec {
 	return filter.Spec{Resources: s.resources, Restorable: true, DefersBookkeeping: !s.namesBookkeeping}
 }
 
-func (s *strip) Apply(obj *unstructured.Unstructured, _ *filter.Reader) (filter.Result, error) {
-	content, changed := s.fields.fromMap(obj.Object)
+func (s *strip) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
+	content, changed := s.remove(obj, r)
 	if !changed {
 		return filter.Keep(), nil
 	}

@@ -22,6 +22,17 @@ const (
 	// podsAddress is where pods reach the agent. It exists only in the rig's namespaces.
 	podsAddress = "169.254.20.1:10550"
 	tokenFile   = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+	stockConfig = `
+filters:
+  - type: strip
+  - type: topology
+  - type: apiserver-address
+  - type: strip
+    name: reconciled
+    resources: [nodes, pods]
+    fields: [/status/images, /status/nodeInfo, /status/containerStatuses/*/imageID, /metadata/labels/kubernetes.io~1arch]
+`
 )
 
 // stock is a node with kube-proxy, in the group north.
@@ -33,7 +44,7 @@ type stock struct {
 func TestStockNode(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	s := stock{cloud: newCloud(t, rig.ClusterOptions{}, "filters: [{type: strip}, {type: topology}, {type: apiserver-address}]")}
+	s := stock{cloud: newCloud(t, rig.ClusterOptions{}, stockConfig)}
 	// The short linger soon removes from the disk whatever the agent thinks unused.
 	agent := rig.AgentOptions{Node: "edge-1", Flags: []string{"--listen", podsAddress, "--linger", "5s"}}
 	s.edge = s.join(t, agent, noderig.KubeletOptions{Labels: map[string]string{rig.GroupLabel: "north"}})
@@ -48,6 +59,8 @@ func TestStockNode(t *testing.T) {
 	t.Run("a pod's life", s.podLife)
 	t.Run("kube-proxy follows the group", s.kubeProxy)
 	t.Run("in-cluster client", s.inCluster)
+	t.Run("a client that a webhook points elsewhere", s.redirectedClient)
+	t.Run("stripped statuses", s.strippedStatuses)
 	t.Run("offline reboot", s.offlineReboot)
 	t.Run("kube-proxy in iptables mode", s.iptables)
 	t.Run("beside greedy pods", s.greedyPods)
@@ -219,7 +232,7 @@ func (s stock) retire(t *testing.T, name string) {
 // startClient runs a kubectl that has nothing but what every pod is given, and
 // prints the endpoints of the Service web whenever they change. Only the agent
 // can show it those of the node's group alone.
-func (s stock) startClient(t *testing.T, name string) noderig.ContainerState {
+func (s stock) startClient(t *testing.T, name string, env ...corev1.EnvVar) noderig.ContainerState {
 	t.Helper()
 	rig.Check(t, s.ApplyObjects(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}))
 	rig.Check(t, s.Grant(t.Context(), "read-slices", rig.User("system:serviceaccount:default:"+name), rig.ReadRule("discovery.k8s.io", "endpointslices")))
@@ -227,6 +240,7 @@ func (s stock) startClient(t *testing.T, name string) noderig.ContainerState {
 		until nc -w 1 $KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT </dev/null; do sleep 1; done # until kube-proxy has rules
 		exec kubectl get endpointslices -l kubernetes.io/service-name=web --watch -o jsonpath='web: {.endpoints[*].addresses[0]}{"\n"}'`))
 	pod.Spec.ServiceAccountName = name
+	pod.Spec.Containers[0].Env = env
 	rig.Check(t, noderig.Lend(pod, "kubectl"))
 	s.create(t, pod)
 	container := s.edge.running(t, name, "main")

@@ -1,4 +1,5 @@
-// Package pod knows which changes to a pod make kubelet stop its containers.
+// Package pod knows where workloads have their pod templates, and which changes to
+// a pod make kubelet stop its containers.
 package pod
 
 import (
@@ -15,7 +16,7 @@ const mirrorAnnotation = "kubernetes.io/config.mirror"
 // Disruptions says how replacing before with after disrupts a pod. after is nil if
 // the pod is hidden. Other kinds of object give nothing.
 func Disruptions(before, after *unstructured.Unstructured) []string {
-	if before.GetAPIVersion() != "v1" || before.GetKind() != "Pod" {
+	if !Is(before) {
 		return nil
 	}
 	if after == nil {

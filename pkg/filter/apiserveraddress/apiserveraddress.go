@@ -1,14 +1,16 @@
 // Package apiserveraddress points a node's in-cluster clients at its agent, by
-// rewriting the two places from which they learn the API server's address.
+// rewriting the places from which they learn the API server's address.
 package apiserveraddress
 
 import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/inputlimit"
@@ -17,17 +19,19 @@ import (
 )
 
 const (
-	defaultAddress = "169.254.20.1:10550"
-	kubeconfigKey  = "kubeconfig.conf"
+	defaultAddress   = "169.254.20.1:10550"
+	kubeconfigKey    = "kubeconfig.conf"
+	serviceNameLabel = "kubernetes.io/service-name"
 )
 
 type options struct {
-	Address string `json:"address" doc:"The IP address and port at which pods reach their node's agent."`
+	Address      string   `json:"address" doc:"The IP address and port at which pods reach their node's agent."`
+	ServiceHosts []string `json:"serviceHosts" doc:"The values of KUBERNETES_SERVICE_HOST in a container's env that are replaced with the agent's address. * is any. An empty list leaves pods alone."`
 }
 
 // Type returns the filter type "apiserver-address".
 func Type() filter.Type {
-	return filter.NewType("apiserver-address", func() options { return options{Address: defaultAddress} }, build)
+	return filter.NewType("apiserver-address", func() options { return options{Address: defaultAddress, ServiceHosts: []string{anyHost}} }, build)
 }
 
 func build(o options) (filter.Filter, error) {
@@ -39,22 +43,35 @@ func build(o options) (filter.Filter, error) {
 	if ip.IsUnspecified() || ip.IsMulticast() || agent.Addr().Zone() != "" || agent.Port() == 0 {
 		return nil, fmt.Errorf("address is %q, which cannot be an endpoint; use one host's address, without a zone, and a port above 0", o.Address)
 	}
-	return rewriter{netip.AddrPortFrom(ip, agent.Port())}, nil
+	for i, host := range o.ServiceHosts {
+		_, err := netip.ParseAddr(host)
+		if err != nil && host != anyHost && len(validation.IsDNS1123Subdomain(strings.TrimSuffix(strings.ToLower(host), "."))) > 0 {
+			return nil, fmt.Errorf(`serviceHosts[%d] is %q; use a host name or an IP address, without a scheme or a port, or "*" for any`, i, host)
+		}
+	}
+	return rewriter{netip.AddrPortFrom(ip, agent.Port()), o.ServiceHosts}, nil
 }
 
-type rewriter struct{ agent netip.AddrPort }
+type rewriter struct {
+	agent netip.AddrPort
+	hosts []string // the option serviceHosts
+}
 
-func (rewriter) Spec() filter.Spec {
-	return filter.Spec{Resources: []schema.GroupResource{
-		{Group: "discovery.k8s.io", Resource: "endpointslices"}, {Resource: "endpoints"}, {Resource: "configmaps"},
-	}}
+func (f rewriter) Spec() filter.Spec {
+	resources := []schema.GroupResource{{Group: "discovery.k8s.io", Resource: "endpointslices"}, {Resource: "endpoints"}, {Resource: "configmaps"}}
+	if len(f.hosts) > 0 {
+		resources = append(resources, schema.GroupResource{Resource: "pods"})
+	}
+	return filter.Spec{Resources: resources}
 }
 
 func (f rewriter) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
 	resource, namespace := r.Resource().Resource, obj.GetNamespace()
 	switch {
+	case resource == "pods":
+		return f.pod(obj, r), nil
 	case resource == "endpointslices" && namespace == "default" &&
-		cow.String(obj.Object, "metadata", "labels", "kubernetes.io/service-name") == "kubernetes":
+		cow.String(obj.Object, "metadata", "labels", serviceNameLabel) == "kubernetes":
 		return f.slice(obj.Object, r), nil
 	case resource == "endpoints" && namespace == "default" && obj.GetName() == "kubernetes":
 		return f.endpoints(obj.Object, r), nil

@@ -24,6 +24,7 @@ filters:
     resources: [secrets]
     patch: "[{'op': 'add', 'path': '/data/' + object.data.password, 'value': node.labels[?object.data.password].orValue(object.data.password)}]"
   - {type: strip, resources: [secrets]}
+  - {type: strip, name: slim, resources: [widgets.example.com]}
   - {type: cel, name: quotes, resources: [secrets], match: "node.labels[object.data.password] == ''", drop: true}
 `
 
@@ -47,7 +48,7 @@ spec:
   names: {plural: widgets, kind: Widget, shortNames: [wg]}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 ---
-{apiVersion: example.com/v1, kind: Widget, metadata: {name: w}}
+{apiVersion: example.com/v1, kind: Widget, metadata: {name: w, annotations: {apps.kubeedge.io/service-topology: range-nodegroup}}}
 `
 
 func TestExplain(t *testing.T) {
@@ -88,6 +89,11 @@ func TestExplain(t *testing.T) {
 		}
 	}
 	await("wg/w", adminapi.StateUnsubscribed, "no subscription")
+
+	t.Log("what strip removed takes a line, and a misplaced annotation is pointed out")
+	shown := text("wg/w")
+	contains(t, shown, "slim: changed\n     removed /metadata/managedFields\nNote:      topology: the annotation", "of the Widget is not read")
+	contains(t, text("wg/w -o json"), `"summary": "removed /metadata/managedFields"`, `"diff": "--- before slim`, "fieldsV1")
 
 	t.Log("a Secret's data stays out, and explaining leaves no trace")
 	counters := func() (values []float64) {

@@ -118,6 +118,22 @@ func TestRenderFromACluster(t *testing.T) {
 		}
 	})
 
+	t.Run("against an old config", func(t *testing.T) {
+		// Only the old config names Secrets, and only the new one reads Services.
+		old := filepath.Join(t.TempDir(), "old.yaml")
+		rig.Check(t, rig.WriteFile(old, []byte(`{apiVersion: edgeproxy.io/v1alpha1, kind: ProxyConfig, filters: [{type: strip},
+			{type: cel, name: secrets, resources: [secrets], drop: true, match: "object.metadata.name == 'password'"}]}`)))
+		stdout, stderr, err := run(t, cluster.Kubeconfig, "--node", "a", "--diff", "--against", old)
+		for _, want := range []string{
+			"EndpointSlice default/web-1: changed by topology\n", "-  - 10.1.0.2\n", "Widget default/hidden: now hidden by widgets\n",
+			"Secret default/password: now shown, was hidden by secrets\n", "1 changed, 1 hidden, 1 shown, 0 held",
+		} {
+			if err != nil || !strings.Contains(stdout, want) || strings.Contains(stdout, "managedFields") {
+				t.Errorf("want %q and no managedFields, got %v\n%s\n%s", want, err, stdout, stderr)
+			}
+		}
+	})
+
 	t.Run("slices without the right to list pods", func(t *testing.T) {
 		rig.Check(t, cluster.Grant(ctx, "renderer", rig.User("system:node:a2"),
 			rig.ReadRule("", "nodes", "services"), rig.ReadRule("discovery.k8s.io", "endpointslices")))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -18,12 +19,13 @@ import (
 	"edgeproxy.io/edgeproxy/internal/cli/manifest"
 	"edgeproxy.io/edgeproxy/internal/cli/render"
 	"edgeproxy.io/edgeproxy/internal/kube/resourcename"
+	"edgeproxy.io/edgeproxy/internal/proxy/config"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
 
 type renderFlags struct {
-	config, node, output string
-	diff                 bool
+	config, against, node, output string
+	diff                          bool
 
 	files     []string
 	recursive bool
@@ -40,9 +42,13 @@ func newRenderCommand(env *environment) *cobra.Command {
 		Long: `Run a config's filters over manifests, or over a live cluster, and print the
 objects as one node would get them. The manifests also supply the Nodes,
 Services and other objects that filters read. If the config enables
-controllers.nodeGroups, NodeGroups label their Nodes first.`,
+controllers.nodeGroups, NodeGroups label their Nodes first.
+
+With --against, print only what changes for the node when the config replaces
+an older one.`,
 		Example: `  edgeproxy render --config edgeproxy.yaml --node edge-1 -f manifests/
-  edgeproxy render --config edgeproxy.yaml --node edge-1 --kubeconfig ~/.kube/config --diff`,
+  edgeproxy render --config edgeproxy.yaml --node edge-1 --kubeconfig ~/.kube/config --diff
+  edgeproxy render --config new.yaml --node edge-1 -f manifests/ --diff --against old.yaml`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd, env) },
 	}
@@ -56,6 +62,7 @@ controllers.nodeGroups, NodeGroups label their Nodes first.`,
 	flags.StringSliceVar(&f.resources, "resource", nil, "with --kubeconfig, render only this `plural[.group]`; may be repeated")
 	flags.StringVarP(&f.output, "output", "o", "yaml", "the `format` of the List: yaml or json")
 	flags.BoolVar(&f.diff, "diff", false, "print which filter changed or hid what, in place of the List")
+	flags.StringVar(&f.against, "against", "", "print only what differs from the old config in this `file`; implies --diff")
 	return cmd
 }
 
@@ -81,39 +88,114 @@ func (f *renderFlags) run(cmd *cobra.Command, env *environment) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	cfg, err := env.loadConfig(f.config)
+	if f.against == "" && cmd.Flags().Changed("against") {
+		return errors.New("--against is empty; name the file of the old config")
+	}
+	cfg, err := loadChain(env, f.config)
 	if err != nil {
 		return err
 	}
-	chain, err := filter.NewChain(cfg.Steps, nil)
-	if err != nil {
-		return err
+	configs := []chainConfig{cfg}
+	if f.against != "" {
+		old, err := loadChain(env, f.against)
+		if err != nil {
+			return fmt.Errorf("--against: %w", err)
+		}
+		configs = append(configs, old)
 	}
 
 	ctx := cmd.Context()
-	warn := func(message string) { cmd.PrintErrln("warning:", message) }
-	var in render.Input
-	if f.kubeconfig != "" {
-		in, err = f.fetch(ctx, chain, render.DefaultResources(cfg.Steps), warn)
-	} else {
-		stdin := cmd.InOrStdin()
-		if slices.Contains(f.files, "-") {
-			stdin = interruptible(ctx, stdin)
-		}
-		in.Objects, err = manifest.Read(f.files, manifest.Options{Stdin: stdin, Recursive: f.recursive, Warn: warn})
-	}
+	say := func(line string) { cmd.PrintErrln(line) }
+	in, err := f.read(cmd, configs, prefixed("warning:", say))
 	if err != nil {
 		return err
 	}
+	if f.against != "" {
+		return f.compare(cmd, cfg, configs[1], in)
+	}
+	view, err := cfg.render(ctx, f.node, in, say)
+	if err != nil {
+		return err
+	}
+	err = f.write(cmd.OutOrStdout(), view)
+	if !f.diff {
+		view.NotePreviews(prefixed("note:", say))
+	}
+	return errors.Join(err, report(view, say))
+}
 
-	note := func(message string) { cmd.PrintErrln("note:", message) }
-	render.NodeGroups{Enabled: cfg.Controllers.NodeGroups.Enabled, Note: note, Warn: warn}.Apply(in)
-	view, err := render.Run(ctx, chain, f.node, in)
+// compare prints what differs between two configs. Of the warnings and notes, it
+// leaves out those that the old config gives too.
+func (f *renderFlags) compare(cmd *cobra.Command, cfg, old chainConfig, in render.Input) error {
+	known := sets.New[string]()
+	remember := func(line string) { known.Insert(line) }
+	oldView, err := old.render(cmd.Context(), f.node, in.Clone(), remember)
 	if err != nil {
 		return err
 	}
-	render.WarnOfSingulars(cfg.Steps, in.Objects, warn)
-	return errors.Join(f.write(cmd.OutOrStdout(), view), view.Report(warn))
+	oldView.Registered = true     // a wrong --node makes both views wrong, so that warning must stay
+	_ = report(oldView, remember) // what the old config holds is no failure
+
+	say := func(line string) {
+		if !known.Has(line) {
+			cmd.PrintErrln(line)
+		}
+	}
+	view, err := cfg.render(cmd.Context(), f.node, in, say)
+	if err != nil {
+		return err
+	}
+	switch denied, wasDenied := slices.Contains(cfg.DeniedNodes, f.node), slices.Contains(old.DeniedNodes, f.node); {
+	case denied && !wasDenied:
+		say("warning: deniedNodes now has " + f.node + ", which is disconnected and gets nothing new")
+	case wasDenied && !denied:
+		say("note: deniedNodes no longer has " + f.node + ", which may connect again")
+	}
+	return errors.Join(view.WriteDiffAgainst(cmd.OutOrStdout(), oldView), report(view, say))
+}
+
+// chainConfig is a config with its filters chained.
+type chainConfig struct {
+	*config.Config
+	chain *filter.Chain
+}
+
+func loadChain(env *environment, path string) (chainConfig, error) {
+	cfg, err := env.loadConfig(path)
+	if err != nil {
+		return chainConfig{}, err
+	}
+	chain, err := filter.NewChain(cfg.Steps, nil)
+	return chainConfig{cfg, chain}, err
+}
+
+// render may change the labels of the input's Nodes. say gets the lines for standard error.
+func (c chainConfig) render(ctx context.Context, node string, in render.Input, say func(line string)) (*render.View, error) {
+	warn := prefixed("warning:", say)
+	render.NodeGroups{Enabled: c.Controllers.NodeGroups.Enabled, Note: prefixed("note:", say), Warn: warn}.Apply(in)
+	render.WarnOfResourceNames(c.Steps, in.Objects, warn)
+	return render.Run(ctx, c.chain, node, in)
+}
+
+func report(view *render.View, say func(line string)) error {
+	return view.Report(prefixed("warning:", say), prefixed("note:", say))
+}
+
+func prefixed(prefix string, say func(line string)) func(message string) {
+	return func(message string) { say(prefix + " " + message) }
+}
+
+// read returns one input for all the configs, so that only they make their views differ.
+func (f *renderFlags) read(cmd *cobra.Command, configs []chainConfig, warn func(string)) (render.Input, error) {
+	if f.kubeconfig != "" {
+		return f.fetch(cmd.Context(), configs, warn)
+	}
+	stdin := cmd.InOrStdin()
+	if slices.Contains(f.files, "-") {
+		stdin = interruptible(cmd.Context(), stdin)
+	}
+	objects, err := manifest.Read(f.files, manifest.Options{Stdin: stdin, Recursive: f.recursive, Warn: warn})
+	return render.Input{Objects: objects}, err
 }
 
 func (f *renderFlags) write(w io.Writer, view *render.View) error {
@@ -130,9 +212,15 @@ func (f *renderFlags) write(w io.Writer, view *render.View) error {
 	return err
 }
 
-func (f *renderFlags) fetch(ctx context.Context, chain *filter.Chain, resources []schema.GroupResource, warn func(string)) (render.Input, error) {
-	if len(f.resources) > 0 {
-		resources = nil
+func (f *renderFlags) fetch(ctx context.Context, configs []chainConfig, warn func(string)) (render.Input, error) {
+	var chains []*filter.Chain
+	var steps []filter.Step
+	for _, c := range configs {
+		chains, steps = append(chains, c.chain), append(steps, c.Steps...)
+	}
+	var resources []schema.GroupResource
+	if len(f.resources) == 0 {
+		resources = render.DefaultResources(steps)
 	}
 	for _, name := range f.resources {
 		resource, err := resourcename.Parse(name)
@@ -153,7 +241,7 @@ func (f *renderFlags) fetch(ctx context.Context, chain *filter.Chain, resources 
 	}
 	// Requests go one at a time, so they need no rate limit.
 	cluster.QPS, cluster.Timeout, cluster.WarningHandler = -1, time.Minute, rest.NoWarnings{}
-	return render.Fetch(ctx, cluster, chain, f.node, resources, warn)
+	return render.Fetch(ctx, cluster, chains, f.node, resources, warn)
 }
 
 // interruptible lets Ctrl-C end a command that waits for standard input. It starts

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -38,9 +39,12 @@ func WriteText(w io.Writer, e *adminapi.Explanation) error {
 		if s.Error != "" {
 			line("     error: %s", s.Error)
 		}
-		for text := range strings.Lines(s.Diff) {
+		for text := range strings.Lines(cmp.Or(s.Summary, s.Diff)) {
 			line("     %s", strings.TrimSuffix(text, "\n"))
 		}
+	}
+	for _, note := range e.Notes {
+		line("Note:      %s", note)
 	}
 	line("Result:    %s", e.Result)
 	line("Delivery:  %s: %s", e.Delivery.State, e.Delivery.Message)

@@ -101,6 +101,10 @@ func (r *reader) path(path string) error {
 	return r.file(path, false)
 }
 
+func isManifest(path string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
+}
+
 func isFolder(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
@@ -121,8 +125,10 @@ func (r *reader) folder(dir string) error {
 			r.warnf("%s: skipped this folder; -R includes it", path)
 		case isFolder(path):
 			r.warnf("%s: skipped this link to a folder; name it with -f", path)
-		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+		case isManifest(path):
 			err = r.file(path, true)
+		case isManifest(strings.TrimSuffix(strings.ToLower(path), ".txt")): // as Notepad saves it
+			r.warnf("%s: skipped for its extension; remove the .txt, or name the file with -f", path)
 		}
 		if err != nil {
 			return err

@@ -119,6 +119,9 @@ func (r *reader) check(source string, obj *unstructured.Unstructured) error {
 			r.warnf("%s: %s %s: %v; check its spelling and indentation", source, kind, obj.GetName(), fault)
 		}
 	}
+	if !known {
+		r.checkCustom(source, obj)
+	}
 	normalise(obj)
 	// Filters compare these exactly, so a stray space or capital changes the result.
 	faults := metavalidation.ValidateLabels(obj.GetLabels(), field.NewPath("metadata", "labels"))

@@ -3,8 +3,9 @@ package render
 import (
 	"fmt"
 	"io"
-	"reflect"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/internal/proxy/stepdiff"
@@ -15,23 +16,27 @@ import (
 func (v *View) WriteDiff(w io.Writer) error {
 	var out strings.Builder
 	var changed, hidden, held int
+	var subjects []subject
 	for _, r := range v.Results {
-		for _, step := range r.Outcome.Trace {
+		subjects = append(subjects, r.subjects(r.previewMatters())...)
+	}
+	for _, s := range subjects {
+		for _, step := range s.outcome.Trace {
 			if text := describe(step); text != "" {
-				fmt.Fprintf(&out, "%s: %s\n", r.Source, text)
+				fmt.Fprintf(&out, "%s: %s\n", s.name, text)
 			}
 		}
 		switch {
-		case r.Outcome.Held:
+		case s.outcome.Held:
 			held++
-		case r.Outcome.Object == nil:
+		case s.outcome.Object == nil:
 			hidden++
-		case !reflect.DeepEqual(r.Outcome.Object.Object, r.Source.Object):
+		case s.changed():
 			changed++
 		}
 	}
 	fmt.Fprintf(&out, "For node %s: %d changed, %d hidden, %d held, %d unchanged.\n",
-		v.Node, changed, hidden, held, len(v.Results)-changed-hidden-held)
+		v.Node, changed, hidden, held, len(subjects)-changed-hidden-held)
 	_, err := io.WriteString(w, out.String())
 	return err
 }
@@ -55,8 +60,13 @@ func describe(step filter.StepTrace) string {
 	if step.WatchOnly {
 		heading += ", in lists and watches only"
 	}
-	for _, effect := range kubepod.Disruptions(step.Before, step.After) {
-		heading += "\n! disruptive: it " + effect
+	return heading + disruptions(step.Before, step.After) + "\n" + diff
+}
+
+// disruptions returns the lines to put after a heading, each with a line break before it.
+func disruptions(before, after *unstructured.Unstructured) (lines string) {
+	for _, effect := range kubepod.Disruptions(before, after) {
+		lines += "\n! disruptive: it " + effect
 	}
-	return heading + "\n" + diff
+	return lines
 }

@@ -46,9 +46,9 @@ func DefaultResources(steps []filter.Step) []schema.GroupResource {
 	return resources
 }
 
-// Fetch lists from a cluster the objects of resources, all that the chain reads,
+// Fetch lists from a cluster the objects of resources, all that the chains read,
 // and the NodeGroups. Of pods and Nodes, only the node's own are rendered.
-func Fetch(ctx context.Context, config *rest.Config, chain *filter.Chain, node string,
+func Fetch(ctx context.Context, config *rest.Config, chains []*filter.Chain, node string,
 	resources []schema.GroupResource, warn func(message string),
 ) (Input, error) {
 	c, err := connect(ctx, config)
@@ -57,7 +57,14 @@ func Fetch(ctx context.Context, config *rest.Config, chain *filter.Chain, node s
 	}
 	in := Input{groups: c.listGroups(ctx)}
 	read := map[schema.GroupResource][]manifest.Object{}
-	for _, resource := range chain.Reads() {
+	var reads []schema.GroupVersionResource
+	for _, chain := range chains {
+		reads = append(reads, chain.Reads()...)
+	}
+	for i, resource := range reads {
+		if slices.Contains(reads[:i], resource) {
+			continue
+		}
 		objects, err := c.list(ctx, resource, "")
 		switch {
 		case apierrors.IsNotFound(err):

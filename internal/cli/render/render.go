@@ -3,10 +3,9 @@
 package render
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -25,10 +24,31 @@ type Input struct {
 	groups *clusterGroups // nil for manifests, whose NodeGroups are among Objects
 }
 
+// Clone returns an input whose Nodes can be labelled without changing those of in.
+func (in Input) Clone() Input {
+	// A Node that is both rendered and read must stay one object.
+	copies := map[manifest.Object]manifest.Object{}
+	for _, node := range nodesOf(in) {
+		copied := node
+		copied.Unstructured = node.DeepCopy()
+		copies[node] = copied
+	}
+	in.Objects, in.Background = slices.Clone(in.Objects), slices.Clone(in.Background)
+	for _, objects := range [][]manifest.Object{in.Objects, in.Background} {
+		for i, o := range objects {
+			objects[i] = cmp.Or(copies[o], o)
+		}
+	}
+	return in
+}
+
 // Result is one object with what the chain made of it.
 type Result struct {
 	Source  manifest.Object
 	Outcome filter.Outcome
+
+	advice  []filter.Advice
+	preview *subject // of the pod that the object will become or make, if any
 }
 
 // View is a node's view of the input.
@@ -62,8 +82,14 @@ func Run(ctx context.Context, chain *filter.Chain, node string, in Input) (*View
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		outcome := chain.Run(filter.Request{Cache: objects, Resource: o.Resource, Object: o.Unstructured, Target: target, Explain: true})
-		view.Results = append(view.Results, Result{o, outcome})
+		request := filter.Request{Cache: objects, Resource: o.Resource, Object: o.Unstructured, Target: target, Explain: true}
+		r := Result{Source: o, Outcome: chain.Run(request), preview: previewOf(o, node)}
+		r.advice = chain.Advise(request, r.Outcome.Trace)
+		if r.preview != nil {
+			request.Resource, request.Object = pods().WithVersion("v1"), r.preview.source
+			r.preview.outcome = chain.Run(request)
+		}
+		view.Results = append(view.Results, r)
 	}
 	return view, nil
 }
@@ -77,51 +103,4 @@ func (v *View) List() map[string]any {
 		}
 	}
 	return map[string]any{"apiVersion": "v1", "kind": "List", "items": items}
-}
-
-// WarnOfSingulars points out a filter that names a custom resource by its kind,
-// which the config alone cannot tell from a plural.
-func WarnOfSingulars(steps []filter.Step, objects []manifest.Object, warn func(message string)) {
-	for _, step := range steps {
-		for _, named := range step.Filter.Spec().Resources {
-			if i := slices.IndexFunc(objects, func(o manifest.Object) bool {
-				return o.Resource.Group == named.Group && o.Resource.Resource != named.Resource && strings.EqualFold(o.GetKind(), named.Resource)
-			}); i >= 0 {
-				warn(fmt.Sprintf("filter %s: %s matches nothing; write the plural, %s", step.Name, named, objects[i].Resource.GroupResource()))
-			}
-		}
-	}
-}
-
-// Report tells warn of every warning and filter error, and returns an error if
-// an object was held.
-func (v *View) Report(warn func(message string)) error {
-	if !v.Registered {
-		warn(fmt.Sprintf("there is no Node named %s, so filters see a node without labels or annotations; check --node, or add its Node", v.Node))
-	}
-	held := 0
-	for _, r := range v.Results {
-		for _, w := range r.Outcome.Warnings {
-			warn(fmt.Sprintf("%s: filter %s: %s: %s", r.Source, w.Filter, w.Reason, w.Message))
-		}
-		for _, step := range r.Outcome.Trace {
-			if step.Verdict == filter.Failed {
-				warn(fmt.Sprintf("%s: %v (%s)", r.Source, step.Err, consequence(step)))
-			}
-		}
-		if r.Outcome.Held {
-			held++
-		}
-	}
-	if held > 0 {
-		return fmt.Errorf("filters failed on %d of %d objects, which are held", held, len(v.Results))
-	}
-	return nil
-}
-
-func consequence(failed filter.StepTrace) string {
-	if failed.After == nil {
-		return "held: the node keeps the copy it has, or gets none"
-	}
-	return "passed on as it was"
 }

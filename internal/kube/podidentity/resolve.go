@@ -10,7 +10,8 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-const behaviourAnnotation = "aadpodidentity.k8s.io/Behavior"
+// BehaviourAnnotation, with the value namespaced, keeps an identity from other namespaces.
+const BehaviourAnnotation = "aadpodidentity.k8s.io/Behavior"
 
 // Pod is all that matching needs to know of a pod.
 type Pod struct {
@@ -102,5 +103,5 @@ func Excepts(exception *unstructured.Unstructured, podLabels map[string]string) 
 }
 
 func namespaced(identity *unstructured.Unstructured) bool {
-	return strings.EqualFold(cow.String(identity.Object, "metadata", "annotations", behaviourAnnotation), "namespaced")
+	return strings.EqualFold(cow.String(identity.Object, "metadata", "annotations", BehaviourAnnotation), "namespaced")
 }

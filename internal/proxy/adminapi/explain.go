@@ -64,6 +64,12 @@ func (x *Explainer) Explain(ctx context.Context, q wire.Question) (*wire.Explana
 	default:
 		e.Filters = stepsOf(outcome)
 	}
+	// Any filter may advise on any object, and quote it or what the filter reads.
+	if !isSecrets(resource) && !slices.ContainsFunc(traces.Chain.Reads(), isSecrets) {
+		for _, advice := range traces.Advice {
+			e.Notes = append(e.Notes, advice.Filter+": "+advice.Message)
+		}
+	}
 	e.Delivery, err = x.delivery(ctx, q.Node, resource.GroupResource(), object, outcome)
 	return e, err
 }
@@ -84,7 +90,9 @@ func resultOf(outcome filter.Outcome) wire.Result {
 func stepsOf(outcome filter.Outcome) []wire.Step {
 	steps := make([]wire.Step, len(outcome.Trace))
 	for i, t := range outcome.Trace {
-		steps[i] = wire.Step{Name: t.Name, Verdict: t.Verdict, WatchOnly: t.WatchOnly, Reads: slices.Clone(t.Reads), Diff: stepdiff.Of(t)}
+		steps[i] = wire.Step{
+			Name: t.Name, Verdict: t.Verdict, WatchOnly: t.WatchOnly, Reads: slices.Clone(t.Reads), Diff: stepdiff.Of(t), Summary: stepdiff.Summary(t),
+		}
 		if t.Err != nil {
 			steps[i].Error = t.Err.Error()
 		}

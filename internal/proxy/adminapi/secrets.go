@@ -70,7 +70,7 @@ func verdictsOnly(outcome filter.Outcome) []wire.Step {
 	steps := censor(stepsOf(outcome), sets.New(""))
 	for i := range steps {
 		if steps[i].Diff != "" {
-			steps[i].Diff = withheld + "\n"
+			steps[i].Diff, steps[i].Summary = withheld+"\n", ""
 		}
 	}
 	return steps

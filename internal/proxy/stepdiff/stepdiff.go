@@ -9,6 +9,7 @@ import (
 
 	"github.com/pmezard/go-difflib/difflib"
 	"github.com/rogpeppe/go-internal/diff"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/excerpt"
@@ -22,12 +23,17 @@ func Of(step filter.StepTrace) string {
 	if step.Verdict != filter.Changed || step.Before == nil || step.After == nil {
 		return ""
 	}
-	var before, after any = step.Before.Object, step.After.Object
-	if step.Before.GetAPIVersion() == "v1" && step.Before.GetKind() == "Secret" {
+	return Between("before "+step.Name, step.Before, "after "+step.Name, step.After)
+}
+
+// Between is Of for any two copies of an object, which it calls by the given names.
+func Between(fromName string, from *unstructured.Unstructured, toName string, to *unstructured.Unstructured) string {
+	var before, after any = from.Object, to.Object
+	if from.GetAPIVersion() == "v1" && from.GetKind() == "Secret" {
 		before, after = redact("", before, before), redact("", after, before)
 	}
-	hunks := unified("before "+step.Name, asYAML(before), "after "+step.Name, asYAML(after))
-	// What the step left alone is there only to show the place.
+	hunks := unified(fromName, asYAML(before), toName, asYAML(after))
+	// What is the same in both is there only to show the place.
 	var out strings.Builder
 	for line := range strings.Lines(hunks) {
 		if line[0] == ' ' {

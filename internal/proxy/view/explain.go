@@ -18,6 +18,7 @@ type Traces struct {
 	Chain      *filter.Chain
 	Registered bool // the node has a Node object
 	Outcomes   []filter.Outcome
+	Advice     []filter.Advice // about the first object
 }
 
 // Trace runs the chain over each object as for a watch. Unlike Filter, it raises
@@ -28,8 +29,12 @@ func (v *Views) Trace(node string, resource schema.GroupVersionResource, objects
 	v.Cache.Freeze(func() {
 		cs := v.current.Load()
 		t.Chain, t.Registered = cs.chain, cs.stores[filter.Nodes()].Get(cache.Key{Name: node}) != nil
-		for _, o := range objects {
-			outcome := cs.chain.Run(filter.Request{Cache: v.Cache, Resource: resource, Object: o, Target: cs.target(node), Explain: true, Unrecorded: true})
+		for i, o := range objects {
+			request := filter.Request{Cache: v.Cache, Resource: resource, Object: o, Target: cs.target(node), Explain: true, Unrecorded: true}
+			outcome := cs.chain.Run(request)
+			if i == 0 {
+				t.Advice = cs.chain.Advise(request, outcome.Trace)
+			}
 			// The step that no config names is shown only where it has done something.
 			outcome.Trace = slices.DeleteFunc(outcome.Trace, func(step filter.StepTrace) bool {
 				return step.Name == route.StepName && step.Verdict == filter.Kept

@@ -151,7 +151,9 @@ type Explanation struct {
 	Name            string `json:"name"`
 	ResourceVersion string `json:"resourceVersion"`
 
-	Filters    []Step           `json:"filters"`
+	Filters []Step `json:"filters"`
+	// Notes say why a filter does not do what the object seems to ask of it.
+	Notes      []string         `json:"notes,omitempty"`
 	Result     Result           `json:"result"`
 	Delivery   Delivery         `json:"delivery"`
 	Unanswered []UnansweredPeer `json:"unanswered,omitempty"`
@@ -166,6 +168,8 @@ type Step struct {
 	Warnings  []string       `json:"warnings,omitempty"`
 	Error     string         `json:"error,omitempty"`
 	Diff      string         `json:"diff,omitempty"`
+	// Summary is Diff in a line, for a filter that only removes fields.
+	Summary string `json:"summary,omitempty"`
 }
 
 // Result is what the whole chain made of an object.

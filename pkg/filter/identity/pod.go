@@ -6,9 +6,9 @@ import (
 	"path"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	kubepod "edgeproxy.io/edgeproxy/internal/kube/pod"
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -25,7 +25,7 @@ type variable struct{ name, value string }
 // crashes for want of an identity has it at its next start.
 func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.Result {
 	// kubelet runs a static pod from its file, whatever the mirror says.
-	if cow.Get(pod.Object, "metadata", "annotations", corev1.MirrorPodAnnotationKey) != nil {
+	if kubepod.IsMirror(pod) {
 		return filter.Keep()
 	}
 	matches := podidentity.Resolve(podidentity.PodOf(pod), source{r}, f.CrossNamespace)

@@ -54,7 +54,7 @@ func (sidecar) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.R
 	var mains, sidecars []containers.Container
 	for _, c := range containers.Of(pod.Object) {
 		warnOfValueFrom(c, r)
-		if isTrue(c, sidecarEnv) || exitImage(c) != "" {
+		if isSidecar(c) {
 			sidecars = append(sidecars, c)
 		} else {
 			mains = append(mains, c)
@@ -69,6 +69,8 @@ func (sidecar) Apply(pod *unstructured.Unstructured, r *filter.Reader) (filter.R
 	}
 	return stop(pod, mains, sidecars), nil
 }
+
+func isSidecar(c containers.Container) bool { return isTrue(c, sidecarEnv) || exitImage(c) != "" }
 
 func isTrue(c containers.Container, env string) bool {
 	return strings.EqualFold(cow.String(c.Env(env), "value"), "true")

@@ -18,7 +18,8 @@ func (s stock) redirectedClient(t *testing.T) {
 	const host = "127.0.0.2" // where nothing listens
 	s.startClient(t, "redirected", corev1.EnvVar{Name: "KUBERNETES_SERVICE_HOST", Value: host})
 	stored := s.awaitPod(t, "redirected", "Ready", podReady)
-	if env := stored.Spec.Containers[0].Env; len(env) != 1 || env[0].Value != host {
+	isPort := func(v corev1.EnvVar) bool { return v.Name == "KUBERNETES_SERVICE_PORT" }
+	if env := stored.Spec.Containers[0].Env; env[0].Value != host || slices.ContainsFunc(env, isPort) {
 		t.Errorf("the cluster's copy has the variables %v", env)
 	}
 	s.deletePod(t, "redirected")

@@ -6,6 +6,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY cmd cmd
+COPY configs configs
 COPY internal internal
 COPY pkg pkg
 ARG TARGETARCH

@@ -34,7 +34,7 @@ type Pool = watched[*x509.CertPool]
 // LoadPool reads a PEM file of one or more CA certificates.
 func LoadPool(file string, log *slog.Logger) (*Pool, error) {
 	w, err := watch([]string{file}, log, func(content [][]byte) (*x509.CertPool, error) {
-		all, err := parseCertificates(content[0])
+		all, err := ParseCertificates(content[0])
 		pool := x509.NewCertPool()
 		for _, cert := range all {
 			pool.AddCert(cert)
@@ -50,7 +50,7 @@ func LoadPool(file string, log *slog.Logger) (*Pool, error) {
 // ParseKeyPair is tls.X509KeyPair, but refuses a chain that is cut short and
 // always sets Leaf.
 func ParseKeyPair(certPEM, keyPEM []byte) (*tls.Certificate, error) {
-	chain, err := parseCertificates(certPEM)
+	chain, err := ParseCertificates(certPEM)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,8 @@ func ParseKeyPair(certPEM, keyPEM []byte) (*tls.Certificate, error) {
 	return &pair, nil
 }
 
-func parseCertificates(data []byte) ([]*x509.Certificate, error) {
+// ParseCertificates returns the certificates in PEM text, of which there must be one or more.
+func ParseCertificates(data []byte) ([]*x509.Certificate, error) {
 	// The text around PEM blocks may be in any encoding, so it is not checked.
 	data = textfile.Normalize(data)
 	// pem.Decode skips a broken block in silence, so count the ones begun.

@@ -97,11 +97,11 @@ func TestBundleAsPeopleSaveIt(t *testing.T) {
 		"Latin-1 comment": slices.Concat([]byte("friendlyName: Z\xfcrich\n"), a, b),
 		"UTF-16":          utf16(unicode.UseBOM),
 	} {
-		if all, err := parseCertificates(saved); err != nil || len(all) != 4 { // two chains of two
+		if all, err := ParseCertificates(saved); err != nil || len(all) != 4 { // two chains of two
 			t.Errorf("%s: got %d certificates, %v", name, len(all), err)
 		}
 	}
-	if _, err := parseCertificates(utf16(unicode.IgnoreBOM)); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+	if _, err := ParseCertificates(utf16(unicode.IgnoreBOM)); err == nil || !strings.Contains(err.Error(), "UTF-8") {
 		t.Errorf("UTF-16 without a mark: got %v", err)
 	}
 }

@@ -45,6 +45,9 @@ func (w *watched[T]) Current() T {
 	return *w.value.Load()
 }
 
+// File returns the path of the file that holds the certificates.
+func (w *watched[T]) File() string { return w.paths[0] }
+
 func (w *watched[T]) refresh() {
 	changed, err := w.reload()
 	if err != nil {

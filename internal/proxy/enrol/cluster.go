@@ -106,7 +106,7 @@ func (c *cluster) do(ctx context.Context, who access.Caller, method string, targ
 		var csr signingRequest
 		return &csr, decoder.Decode(&csr)
 	case code == http.StatusUnauthorized && who.Node == "":
-		return nil, refuse(code, "the cluster does not accept the bootstrap token; it may have expired. Make a new one, for example with: kubeadm token create")
+		return nil, refuse(code, "the cluster does not accept the bootstrap token; it may have expired. Make a new one with: edgeproxy token (or kubeadm token create)")
 	case code > http.StatusUnauthorized && code < http.StatusInternalServerError:
 		status := metav1.Status{Message: response.Status}
 		_ = decoder.Decode(&status) // Without a Status, the code has to do.

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
@@ -26,8 +27,11 @@ const csrBlock = "CERTIFICATE REQUEST"
 
 // HandlerOptions configures the proxy's side of enrolment.
 type HandlerOptions struct {
-	// Cluster is the proxy's own access, used only to impersonate nodes.
+	// Cluster is the proxy's own access, used to impersonate nodes and to read what
+	// enrolment.Cluster holds.
 	Cluster *rest.Config
+	// CertFile and ClientCAFile are those of the proxy's TLS.
+	CertFile, ClientCAFile string
 	// Denied reports whether a node is locked out.
 	Denied func(node string) bool
 	Log    *slog.Logger
@@ -36,6 +40,7 @@ type HandlerOptions struct {
 type handler struct {
 	HandlerOptions
 	cluster *cluster
+	core    corev1client.CoreV1Interface
 	limits  *limits
 }
 
@@ -46,8 +51,12 @@ func NewHandler(o HandlerOptions) (http.Handler, error) {
 	if err != nil {
 		return nil, fmt.Errorf("set up enrolment: %w", err)
 	}
+	core, err := corev1client.NewForConfig(o.Cluster)
+	if err != nil {
+		return nil, fmt.Errorf("set up enrolment: %w", err)
+	}
 	limits, err := newLimits()
-	return &handler{o, cluster, limits}, err
+	return &handler{o, cluster, core, limits}, err
 }
 
 // refusal is an error that the caller may see. All others stay in the log,
@@ -72,7 +81,18 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	w.Header().Set("Connection", "close")
 
-	result, err := h.serve(ctx, w, r)
+	var result any
+	var err error
+	switch {
+	case r.Method == http.MethodGet && r.URL.Path == enrolment.TrustPath:
+		if err = h.charge(w, r, ""); err == nil {
+			result = h.trust()
+		}
+	case r.Method == http.MethodGet && r.URL.Path == enrolment.ClusterPath:
+		result, err = h.describeCluster(ctx, w, r)
+	default:
+		result, err = h.serve(ctx, w, r)
+	}
 	var refused *refusal
 	switch {
 	case err == nil:
@@ -99,25 +119,41 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if err != nil {
 		return enrolment.Answer{}, err
 	}
-	if !h.limits.allow(who.Node, r.RemoteAddr) {
-		w.Header().Set("Retry-After", "1")
-		return enrolment.Answer{}, refuse(http.StatusTooManyRequests, "too many enrolment requests; try again shortly")
+	if err := h.charge(w, r, who.Node); err != nil {
+		return enrolment.Answer{}, err
 	}
 	request, node, err := readRequest(http.MaxBytesReader(w, r.Body, enrolment.MaxRequestBytes))
 	if err != nil {
 		return enrolment.Answer{}, err
 	}
-	if who.Node != "" && who.Node != node {
-		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s may renew only its own certificate, not that of %s", who.Node, node)
-	}
-	if h.Denied(node) {
-		return enrolment.Answer{}, refuse(http.StatusForbidden, "node %s is in the proxy's deniedNodes", node)
+	if err := h.admit(who, node); err != nil {
+		return enrolment.Answer{}, err
 	}
 	result, created, err := h.cluster.submit(ctx, who, request)
 	if created {
 		h.Log.Info("a node asked for a certificate", "node", node, "csr", result.Name, "renewal", who.Node != "", "from", r.RemoteAddr)
 	}
 	return result, err
+}
+
+// charge counts a request against the limits of a node or, without one, of its address.
+func (h *handler) charge(w http.ResponseWriter, r *http.Request, node string) error {
+	if h.limits.allow(node, r.RemoteAddr) {
+		return nil
+	}
+	w.Header().Set("Retry-After", "1")
+	return refuse(http.StatusTooManyRequests, "too many enrolment requests; try again shortly")
+}
+
+// admit says why a caller may not act for a node.
+func (h *handler) admit(who access.Caller, node string) error {
+	if who.Node != "" && who.Node != node {
+		return refuse(http.StatusForbidden, "node %s may renew only its own certificate, not that of %s", who.Node, node)
+	}
+	if h.Denied(node) {
+		return refuse(http.StatusForbidden, "node %s is in the proxy's deniedNodes", node)
+	}
+	return nil
 }
 
 // identify returns a node with a verified certificate, or else the bearer of a token

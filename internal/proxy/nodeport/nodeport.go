@@ -53,7 +53,9 @@ type connKey struct{}
 // Serve takes nodes' connections and enrolments until ctx ends. The
 // websockets that it has accepted stay open.
 func (p *Port) Serve(ctx context.Context, listener net.Listener) error {
-	enrolments, err := enrol.NewHandler(enrol.HandlerOptions{Cluster: p.Cluster, Denied: p.Denied, Log: p.Log})
+	enrolments, err := enrol.NewHandler(enrol.HandlerOptions{
+		Cluster: p.Cluster, CertFile: p.KeyPair.File(), ClientCAFile: p.ClientCA.File(), Denied: p.Denied, Log: p.Log,
+	})
 	if err != nil {
 		return err
 	}

@@ -3,12 +3,10 @@
 package deploy
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -32,18 +30,7 @@ const (
 	account   = "system:serviceaccount:" + namespace + ":" + name
 )
 
-// helm runs Helm with none of the user's settings, and with no cluster unless args name one.
-func helm(t *testing.T, args ...string) (string, error) {
-	t.Helper()
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), rig.Must(rig.Tool("helm"))(t), args...)
-	cmd.Env, cmd.Stderr = []string{"HOME=" + t.TempDir()}, &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		err = fmt.Errorf("helm %s: %w\n%s%s", strings.Join(args, " "), err, out, &stderr)
-	}
-	return string(out), err
-}
+var helm = rig.Helm
 
 func render(t *testing.T, from string, args ...string) objects {
 	t.Helper()

@@ -3,7 +3,6 @@ package deploy
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,67 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// mount lays out the pod's volumes below root, as kubelet would.
-func (s site) mount(t *testing.T, pod corev1.PodSpec, root string) {
-	t.Helper()
-	volumes := map[string]corev1.Volume{}
-	for _, volume := range pod.Volumes {
-		volumes[volume.Name] = volume
-	}
-	for _, mount := range pod.Containers[0].VolumeMounts {
-		if mount.SubPath != "" {
-			t.Errorf("the mount %s has a subPath, so it would never be updated", mount.Name)
-		}
-		files := map[string][]byte{}
-		if volume := volumes[mount.Name]; volume.Secret != nil {
-			files = s.secret(t, volume.Secret.SecretName)
-		} else {
-			data := rig.Must(s.Client.CoreV1().ConfigMaps(namespace).Get(t.Context(), volume.ConfigMap.Name, metav1.GetOptions{}))(t).Data
-			for _, item := range volume.ConfigMap.Items {
-				files[item.Path] = []byte(data[item.Key])
-			}
-			for key, value := range data {
-				if volume.ConfigMap.Items == nil {
-					files[key] = []byte(value)
-				}
-			}
-		}
-		rig.Check(t, os.MkdirAll(filepath.Join(root, mount.MountPath), 0o700))
-		for file, content := range files {
-			rig.Check(t, rig.WriteFile(filepath.Join(root, mount.MountPath, file), content))
-		}
-	}
-}
-
-// runPod runs the proxy with the pod's files, flags and account. Only the
-// addresses differ, which must be on loopback here.
 func (s site) runPod(t *testing.T) *rig.Proxy {
 	t.Helper()
-	root, pod := t.TempDir(), s.deployment(t).Spec.Template.Spec
-	s.mount(t, pod, root)
-	args := pod.Containers[0].Args
-	path := filepath.Join(root, strings.TrimPrefix(args[1], "--config="))
-
-	var config map[string]any
-	rig.Check(t, yaml.Unmarshal([]byte(read(t, path)), &config))
-	for _, key := range []string{"listen", "admin", "peers"} {
-		delete(config, key)
-	}
-	// The rig keeps the config in a folder of its own.
-	files := config["tls"].(map[string]any)
-	for key, file := range files {
-		files[key] = filepath.Join(filepath.Dir(path), file.(string))
-	}
-	token := rig.Must(s.ServiceAccountToken(t.Context(), namespace, pod.ServiceAccountName))(t)
-	return s.NewProxy(t, rig.ProxyOptions{
-		Config: string(rig.Must(yaml.Marshal(config))(t)), Flags: args[2:], Kubeconfig: rig.Must(s.WithToken(token))(t).Kubeconfig,
-		Env: podIPOf(pod.Containers[0]),
-	})
+	return s.NewChartProxy(t, namespace, name, "")
 }
 
 // expect waits until the output of a kubectl command holds some text.

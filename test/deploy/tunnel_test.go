@@ -18,16 +18,6 @@ import (
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// podIPOf returns the variables that kubelet would fill with the pod's address.
-func podIPOf(container corev1.Container) (env []string) {
-	for _, variable := range container.Env {
-		if from := variable.ValueFrom; from != nil && from.FieldRef != nil && from.FieldRef.FieldPath == "status.podIP" {
-			env = append(env, variable.Name+"=127.0.0.1")
-		}
-	}
-	return env
-}
-
 // checkTunnel needs a replica with the chart's rights, to which edge-1 is connected.
 func (s site) checkTunnel(t *testing.T) {
 	expect(t, s.Clients, "get node edge-1 -o jsonpath={.status.addresses[0].address}:{.status.daemonEndpoints.kubeletEndpoint.Port}", "127.0.0.1:140")

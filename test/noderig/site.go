@@ -65,11 +65,7 @@ type Site struct {
 // deleted. Tests that run in parallel may each have sites of their own.
 func (w *World) NewSite(t testing.TB, options SiteOptions) *Site {
 	t.Helper()
-	s := &Site{Name: options.Name, world: w, number: int(w.sites.Add(1))}
-	if s.number > maxSites {
-		t.Fatalf("site %s is one too many: a world has at most %d", s.Name, maxSites)
-	}
-	s.startRouter(t)
+	s := w.newSite(t, options.Name)
 	// A node's routes need every node's addresses.
 	for index := range cmp.Or(options.Nodes, 1) {
 		s.Nodes = append(s.Nodes, s.defineNode(t, index+1))
@@ -80,6 +76,17 @@ func (w *World) NewSite(t testing.TB, options SiteOptions) *Site {
 	for _, node := range s.Nodes {
 		rig.Check(t, node.Kubelet.Await(t.Context(), func() error { return node.checkDNS(t.Context()) }))
 	}
+	return s
+}
+
+// newSite starts a site that has no node yet.
+func (w *World) newSite(t testing.TB, name string) *Site {
+	t.Helper()
+	s := &Site{Name: name, world: w, number: int(w.sites.Add(1))}
+	if s.number > maxSites {
+		t.Fatalf("site %s is one too many: a world has at most %d", s.Name, maxSites)
+	}
+	s.startRouter(t)
 	return s
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,16 +27,19 @@ const bridgeNetwork = `{"cniVersion": "0.4.0", "name": "pods", "plugins": [{
 	"ipam": {"type": "host-local", "subnet": %q}
 }]}`
 
-// nodeSetup takes the node's address and the range of the site's pods.
-const nodeSetup = `
-ip address add %[1]s/24 dev eth0
+// lanSetup takes the node's address.
+const lanSetup = `
+ip address add %s/24 dev eth0
 ip link set eth0 up
-ip route add default via ` + routerIP + `
+ip route add default via ` + routerIP
+
+// podSetup takes the range of the site's pods.
+const podSetup = `
 echo 1 >/proc/sys/net/ipv4/ip_forward
 echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 nft -f - <<EOF
 table ip pods {
-	chain postrouting { type nat hook postrouting priority srcnat + 1; oifname eth0 ip saddr %[2]s ip daddr != %[2]s masquerade; }
+	chain postrouting { type nat hook postrouting priority srcnat + 1; oifname eth0 ip saddr %[1]s ip daddr != %[1]s masquerade; }
 }
 EOF`
 
@@ -61,18 +65,29 @@ func (s *Site) defineNode(t testing.TB, number int) *SiteNode {
 	}
 }
 
-func (n *SiteNode) start(t testing.TB, options SiteOptions) {
-	t.Helper()
-	world := n.site.world
+// deleteAtEnd makes the node's namespaces and its Node end with the test.
+func (n *SiteNode) deleteAtEnd(t testing.TB) {
 	t.Cleanup(func() {
 		n.host.shutDown()
 		// The test's own context has ended.
-		err := world.Client.CoreV1().Nodes().Delete(context.Background(), n.Name, metav1.DeleteOptions{})
+		err := n.site.world.Client.CoreV1().Nodes().Delete(context.Background(), n.Name, metav1.DeleteOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			t.Errorf("delete Node %s: %v", n.Name, err)
 		}
 	})
+}
+
+// writeResolver names the router, which refuses every query, so that CoreDNS does not forward to itself.
+func (n *SiteNode) writeResolver() error {
+	return os.WriteFile(n.path("resolv.conf"), []byte("nameserver "+routerIP+"\n"), 0o644)
+}
+
+func (n *SiteNode) start(t testing.TB, options SiteOptions) {
+	t.Helper()
+	world := n.site.world
+	n.deleteAtEnd(t)
 	rig.Check(t, n.boot(t.Context()))
+	rig.Check(t, n.writeResolver())
 	rig.Check(t, n.writeNetwork(fmt.Sprintf(bridgeNetwork, n.podRange)))
 	n.install(t)
 
@@ -89,6 +104,7 @@ func (n *SiteNode) start(t testing.TB, options SiteOptions) {
 
 	kubelet := options.Kubelet
 	kubelet.Kubeconfig = n.Agent.Kubeconfig
+	kubelet.Config = "resolvConf: " + n.path("resolv.conf") + "\n" + kubelet.Config
 	kubelet.Labels = map[string]string{rig.GroupLabel: n.site.Name}
 	maps.Copy(kubelet.Labels, options.Kubelet.Labels)
 	// LastProbe needs the first. The second spares the CPU: each kubelet measures
@@ -103,9 +119,9 @@ func (n *SiteNode) start(t testing.TB, options SiteOptions) {
 // lanPort is the router's end of the node's cable.
 func (n *SiteNode) lanPort() string { return fmt.Sprintf("node%d", n.number) }
 
-// boot makes the node's namespaces and plugs it into the LAN. Its hardware
+// plugIn makes the node's namespaces and plugs it into the LAN. Its hardware
 // address is the same each time, as its neighbours remember it.
-func (n *SiteNode) boot(ctx context.Context) error {
+func (n *SiteNode) plugIn(ctx context.Context) error {
 	if err := n.host.boot(ctx); err != nil {
 		return err
 	}
@@ -115,23 +131,33 @@ func (n *SiteNode) boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	setup := []string{fmt.Sprintf(nodeSetup, n.IP, n.site.podRange())}
+	return errors.Join(router.script("ip link set "+n.lanPort()+" master lan up"), n.host.script(fmt.Sprintf(lanSetup, n.IP)))
+}
+
+func (n *SiteNode) unplug() error { return n.site.router.script("ip link delete " + n.lanPort()) }
+
+// boot is plugIn, with the rig's own pod network.
+func (n *SiteNode) boot(ctx context.Context) error {
+	if err := n.plugIn(ctx); err != nil {
+		return err
+	}
+	setup := []string{fmt.Sprintf(podSetup, n.site.podRange())}
 	for _, peer := range n.site.Nodes {
 		if peer != n {
 			setup = append(setup, fmt.Sprintf("ip route add %s via %s", peer.podRange, peer.IP))
 		}
 	}
-	return errors.Join(router.script("ip link set "+n.lanPort()+" master lan up"), n.host.script(setup...))
+	return n.host.script(setup...)
 }
 
 // checkDNS passes once the site's every CoreDNS is in the rules, and one answers.
 func (n *SiteNode) checkDNS(ctx context.Context) error {
-	servers, err := n.Endpoints("kube-system", "kube-dns")
+	servers, err := n.Endpoints("kube-system", DNSService)
 	if err != nil {
 		return err
 	}
 	if len(servers) != len(n.site.Nodes) {
-		return fmt.Errorf("node %s has the endpoints %v for kube-dns, want one for each node of its site", n.Name, servers)
+		return fmt.Errorf("node %s has the endpoints %v for DNS, want one for each node of its site", n.Name, servers)
 	}
 	_, err = n.Network().Lookup(ctx, DNSAddress, "default", "kubernetes")
 	return err
@@ -140,7 +166,7 @@ func (n *SiteNode) checkDNS(ctx context.Context) error {
 // PowerOff cuts the power. Nobody is told, not even by a TCP reset. The agent's
 // data, the images and kubelet's folder stay.
 func (n *SiteNode) PowerOff() error {
-	err := n.site.router.script("ip link delete " + n.lanPort())
+	err := n.unplug()
 	n.Agent.Kill()
 	return errors.Join(err, n.Node.PowerOff())
 }

@@ -4,12 +4,10 @@ package noderig
 
 import (
 	"cmp"
-	_ "embed"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -17,7 +15,7 @@ import (
 )
 
 const (
-	// DNSAddress is the cluster IP of the Service kube-system/kube-dns.
+	// DNSAddress is the cluster IP of DNSService.
 	DNSAddress    = "10.96.0.10"
 	clusterDomain = "cluster.local"
 
@@ -30,9 +28,6 @@ const (
 	// DefaultFilters are those of a World that is given none.
 	DefaultFilters = "[{type: strip}, {type: topology}, {type: apiserver-address}, {type: launch-priority}, {type: sidecar}]"
 )
-
-//go:embed coredns.yaml
-var coreDNSManifests string
 
 // WorldOptions configure a World.
 type WorldOptions struct {
@@ -66,6 +61,8 @@ func NewWorld(t testing.TB, options WorldOptions) *World {
 		t.Fatalf("the CNI plugins are missing, run make tools as root: %v", err)
 	}
 	options.Cluster.ControllerManager, options.Cluster.Scheduler = true, true
+	// Only the reference site's pod network uses these ranges.
+	options.Cluster.ControllerManagerFlags = append([]string{"--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16"}, options.Cluster.ControllerManagerFlags...)
 	w := &World{Cluster: rig.NewCluster(t, options.Cluster)}
 
 	port := rig.Port(rig.Must(rig.FreeAddr())(t))
@@ -81,9 +78,7 @@ func NewWorld(t testing.TB, options WorldOptions) *World {
 	w.Proxy.Addr = net.JoinHostPort("127.0.0.1", port)
 
 	rig.Check(t, w.BindNodeProxier(t.Context()))
-	values := strings.NewReplacer(
-		"$PROGRAM", rig.Must(rig.Tool("coredns"))(t), "$IMAGE", Image, "$ADDRESS", DNSAddress, "$DOMAIN", clusterDomain)
-	rig.Check(t, w.Apply(t.Context(), values.Replace(coreDNSManifests)))
+	w.applyReferenceSite(t)
 	return w
 }
 

@@ -78,7 +78,7 @@ func (p *pair) awaitAllRules() {
 func (p *pair) awaitNameServers(node *noderig.SiteNode, want int) time.Time {
 	p.Helper()
 	return p.await(fmt.Sprintf("the rules of %s have %d name servers", node.Name, want), func() error {
-		got, err := node.Endpoints("kube-system", "kube-dns")
+		got, err := node.Endpoints("kube-system", noderig.DNSService)
 		if err == nil && len(got) != want {
 			return fmt.Errorf("they have %v", got)
 		}

@@ -45,6 +45,7 @@ func TestSites(t *testing.T) {
 		{"outages", scenario.outages},
 		{"failover", scenario.failover},
 		{"uplink", scenario.uplink},
+		{"join", scenario.join},
 		{"online", scenario.online},
 		{"reboot", scenario.offlineReboot},
 		{"probe", scenario.failingProbe},

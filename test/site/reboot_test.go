@@ -54,7 +54,7 @@ func (s scenario) offlineReboot() {
 		s.measured("from its pod being Ready until the Service answers", at.Sub(webReady), 5*time.Second)
 	}
 	if at, err := resolved(); err != nil {
-		s.Errorf("its name does not resolve; the rules send kube-dns to %v: %v", rig.Must(node.Endpoints("kube-system", "kube-dns"))(s), err)
+		s.Errorf("its name does not resolve; the rules send DNS to %v: %v", rig.Must(node.Endpoints("kube-system", noderig.DNSService))(s), err)
 	} else {
 		s.measured("from CoreDNS being Ready until the name resolves", at.Sub(dnsReady), 5*time.Second)
 	}
@@ -91,7 +91,7 @@ func firstSuccess(ctx context.Context, try func(context.Context) error) func() (
 // dnsPod returns the name of a node's CoreDNS.
 func (s scenario) dnsPod(node *noderig.SiteNode) string {
 	s.Helper()
-	options := metav1.ListOptions{LabelSelector: "k8s-app=kube-dns", FieldSelector: "spec.nodeName=" + node.Name}
+	options := metav1.ListOptions{LabelSelector: "k8s-app=" + noderig.DNSService, FieldSelector: "spec.nodeName=" + node.Name}
 	pods := rig.Must(s.world.Client.CoreV1().Pods("kube-system").List(s.Context(), options))(s).Items
 	if len(pods) != 1 {
 		s.Fatalf("node %s has %d pods of CoreDNS", node.Name, len(pods))

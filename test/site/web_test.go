@@ -97,7 +97,7 @@ func (v service) call(ctx context.Context, from noderig.Network, pod string) err
 	return err
 }
 
-// resolve looks the Service's name up once, through the Service kube-dns.
+// resolve looks the Service's name up once, through the site's DNS Service.
 func (v service) resolve(ctx context.Context, from noderig.Network) error {
 	got, err := from.Lookup(ctx, noderig.DNSAddress, v.namespace, v.name)
 	if err == nil && !slices.Equal(got, []string{v.clusterIP}) {

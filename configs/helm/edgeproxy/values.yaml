@@ -30,6 +30,9 @@ config:
     - type: launch-priority
     - type: sidecar
     - type: strip
+    # Only where `edgeproxy join` has made the agent listen on the filter's address.
+    - type: apiserver-address
+      nodeSelector: edgeproxy.io/joined=true
   deniedNodes: []
   drainPeriod: 20s
   # Label the nodes that use the proxy, and keep the proxy off them.
@@ -45,6 +48,13 @@ config:
     # nodeGroups: {enabled: false}
     # autonomy: {enabled: false, nodeSelector: edgeproxy.io/edge=true, duration: 0s}
     # rollout: {enabled: false}
+
+# The reference site of examples/site, without its sample Service (docs/reference-site.md).
+site:
+  enabled: false
+  network: true
+  kubeProxy: null  # by default unless the cluster has kubeadm's
+  clusterDomain: cluster.local
 
 log:
   level: info
@@ -77,7 +87,8 @@ rbac:
   # Rights for nodes. A kubeadm cluster already has enrolment and renewal.
   nodes:
     # Groups of bootstrap tokens whose node certificates are approved at once.
-    enrolmentGroups: []
+    # Only the tokens of `edgeproxy token` are in this one.
+    enrolmentGroups: ["system:bootstrappers:edgeproxy"]
     # Approve each node's renewal of its own certificate.
     renewal: false
     # Bind system:node-proxier, for a kube-proxy that uses the agent's kubeconfig.

@@ -39,8 +39,9 @@ func Leave(ctx context.Context, target Target) error {
 			first = append(first, name)
 		}
 	}
-	paths := slices.DeleteFunc(slices.Concat([]string{joined.NetworkConfig, dataDir}, first, final), func(name string) bool { return !t.exists(name) })
+	paths := slices.DeleteFunc(slices.Concat([]string{joined.NetworkConfig}, first, final), func(name string) bool { return !t.exists(name) })
 	if target.DryRun {
+		p.say("Would empty %s", t.at(dataDir))
 		for _, name := range paths {
 			p.say("Would remove %s", t.at(name))
 		}
@@ -51,6 +52,9 @@ func Leave(ctx context.Context, target Target) error {
 		if err := stop(ctx, p, t, last.Runtime); err != nil {
 			return err
 		}
+	}
+	if err := t.emptyDataDir(); err != nil {
+		return err
 	}
 	for _, name := range paths {
 		if err := t.remove(name); err != nil {

@@ -156,12 +156,26 @@ func (t *tree) remove(name string) error {
 		return err
 	}
 	if name == dataDir {
-		return os.RemoveAll(t.at(name))
+		if err := t.emptyDataDir(); err != nil {
+			return err
+		}
 	}
 	if entries, _ := os.ReadDir(t.at(name)); len(entries) > 0 || !t.exists(name) {
 		return nil
 	}
 	return os.Remove(t.at(name))
+}
+
+// emptyDataDir keeps the folder itself, which may be a mount or a link to another disk.
+func (t *tree) emptyDataDir() error {
+	if err := t.contain(certFile); err != nil || !t.exists(dataDir) {
+		return err
+	}
+	entries, err := os.ReadDir(t.at(dataDir))
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(t.at(path.Join(dataDir, entry.Name()))))
+	}
+	return err
 }
 
 // rollBack takes back every write.

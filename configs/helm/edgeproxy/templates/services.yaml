@@ -3,10 +3,12 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "edgeproxy.metadata" (list . "") | nindent 2 }}
-  {{- with $service.annotations }}
   annotations:
+    {{- /* For `edgeproxy token`. */}}
+    edgeproxy.io/tls-secret: {{ default (printf "%s-tls" (include "edgeproxy.fullname" .)) .Values.tls.existingSecret | quote }}
+    {{- with $service.annotations }}
     {{- toYaml . | nindent 4 }}
-  {{- end }}
+    {{- end }}
 spec:
   {{- range $key, $value := pick $service "type" "loadBalancerClass" "loadBalancerSourceRanges" "externalTrafficPolicy" }}
   {{- if $value }}

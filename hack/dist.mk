@@ -13,3 +13,12 @@ dist: ## Build static Linux binaries and their checksums in dist/
 			go build -trimpath -ldflags '-s -w $(LDFLAGS)' -o dist/edgeproxy-linux-$$arch ./cmd/edgeproxy || exit 1; \
 	done
 	cd dist && sha256sum edgeproxy-* >SHA256SUMS
+
+.PHONY: image
+
+# The tag is the one that the chart asks for by default.
+IMAGE_TAG ?= $(shell sed -n 's/^appVersion: *//p' configs/helm/edgeproxy/Chart.yaml | tr -d '"')
+
+image: ## Build the proxy's image and push it to IMAGE
+	$(if $(IMAGE),,$(error name a repository, as in IMAGE=registry.example.com/edgeproxy))
+	docker buildx build --platform linux/amd64,linux/arm64 --build-arg VERSION=$(VERSION) --tag $(IMAGE):$(IMAGE_TAG) --push .

@@ -111,4 +111,6 @@ func TestInstall(t *testing.T) {
 			t.Errorf("the CRD is being deleted since %s", out)
 		}
 	})
+
+	t.Run("the defaults suit join", s.checkDefaultsSuitJoin)
 }

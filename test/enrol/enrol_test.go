@@ -28,6 +28,7 @@ func TestEnrolment(t *testing.T) {
 		"waits for an operator":      f.waitsForAnOperator,
 		"borrows no rights":          f.borrowsNoRights,
 		"denied node is locked out":  f.deniedNode,
+		"join and leave":             f.joins,
 		"token goes to no other CAs": f.untrustedProxy,
 	} {
 		t.Run(name, func(t *testing.T) {

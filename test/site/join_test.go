@@ -73,6 +73,20 @@ func (s scenario) join() {
 		s.Errorf("a second machine of the same name got:\n%s", out)
 	}
 
+	s.Log("a new program restarts the agent alone, and one that does not start is taken back")
+	const kubelet = "cat /run/kubelet.service.pid"
+	kubeletBefore := rig.Must(here.Run(kubelet))(s)
+	rig.Must(here.Run("cp /usr/local/bin/edgeproxy /run/newer; echo >>/run/newer; /run/newer join; cmp /run/newer /usr/local/bin/edgeproxy; rm /run/newer"))(s)
+	if rig.Must(here.Run(processes))(s) == before || rig.Must(here.Run(kubelet))(s) != kubeletBefore {
+		s.Error("the upgrade did not restart the agent, or restarted kubelet")
+	}
+	const sums = "cksum /usr/local/bin/edgeproxy /etc/edgeproxy/*"
+	before = rig.Must(here.Run(sums))(s)
+	if out, err := here.Run("edgeproxy join --agent-flag=--linger=0s"); err == nil || rig.Must(here.Run(sums))(s) != before {
+		s.Errorf("a run whose agent cannot start passed, or left other files:\n%s", out)
+	}
+	s.awaitSiteExchange(here, there)
+
 	s.Log("the site comes back from a reboot without its link")
 	rig.Check(s, site.Cut())
 	booted := time.Now()

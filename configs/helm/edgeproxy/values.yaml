@@ -14,7 +14,7 @@ tls:
   # The names and addresses by which nodes reach the proxy. The chart makes a CA
   # once, and a certificate whenever these change.
   hosts: []
-  # A Secret with tls.crt and tls.key, to use instead.
+  # A Secret with tls.crt, tls.key and, for `edgeproxy join`, ca.crt, to use instead.
   existingSecret: ""
   # The CAs that sign nodes' client certificates.
   clientCA:

@@ -2,6 +2,7 @@ package join
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -38,14 +39,19 @@ func (j *joiner) preview(files []file) {
 
 // install writes the files that differ, and starts the units. If either fails, the machine is as before.
 func (j *joiner) install(ctx context.Context, files []file) error {
-	next := record{Settings: j.Settings, Runtime: j.machine.runtime}
+	program := files[slices.IndexFunc(files, func(f file) bool { return f.path == joined.Program })]
+	next := record{Settings: j.Settings, Runtime: j.machine.runtime, Program: fmt.Sprintf("%x", sha256.Sum256(program.content))}
 	if j.last != nil {
 		next.Created = j.last.Created
 	}
 	files = slices.DeleteFunc(files, j.tree.has)
 	interrupted := j.last == nil || j.last.Unfinished
-	// Only a kubelet that starts registers its Node.
-	restart := map[string]bool{agentUnit: interrupted, kubeletUnit: interrupted || j.cluster.Node == enrolment.NodeAbsent}
+	restart := map[string]bool{
+		// The user may have put a new program in place already.
+		agentUnit: interrupted || j.last.Program != next.Program,
+		// Only a kubelet that starts registers its Node.
+		kubeletUnit: interrupted || j.cluster.Node == enrolment.NodeAbsent,
+	}
 	for _, f := range append([]file{{path: recordFile}}, files...) {
 		restart[f.unit] = true
 		for _, name := range j.tree.missing(f.path) {

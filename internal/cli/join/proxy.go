@@ -160,7 +160,7 @@ func (p *proxy) pin(offered string, pins []string) ([]byte, error) {
 		// The hashes on offer stay out of the message, lest somebody paste one in.
 		return nil, fmt.Errorf("wrong hash: no CA of the proxy at %s has the hash in --ca-cert-hash, so the token was not sent. "+
 			"Compare the hash and the server with what 'edgeproxy token' prints. If they agree, either something else answers there, "+
-			"or the proxy lacks its CA: give it that with --ca-file here", p.server)
+			"or the proxy does not have its own CA to offer, which --ca-file makes up for", p.server)
 	}
 	p.roots = roots
 	return pinned, nil

@@ -15,6 +15,8 @@ type record struct {
 	Settings
 	// Runtime is the endpoint that kubelet was given.
 	Runtime runtime `json:"runtime"`
+	// Program is the SHA-256 of the program that the agent was last started with.
+	Program string `json:"program"`
 	// Created lists the files, links and folders that join has made, each folder before what it holds.
 	Created []string `json:"created"`
 	// Unfinished is set until the units run with the files.

@@ -82,7 +82,7 @@ func (s scenario) join() {
 	}
 	const sums = "cksum /usr/local/bin/edgeproxy /etc/edgeproxy/*"
 	before = rig.Must(here.Run(sums))(s)
-	if out, err := here.Run("edgeproxy join --agent-flag=--linger=0s"); err == nil || rig.Must(here.Run(sums))(s) != before {
+	if out, _ := here.Run("edgeproxy join --agent-flag=--linger=0s --timeout 15s"); !strings.Contains(out, "back as it was") || rig.Must(here.Run(sums))(s) != before {
 		s.Errorf("a run whose agent cannot start passed, or left other files:\n%s", out)
 	}
 	s.awaitSiteExchange(here, there)

@@ -99,11 +99,28 @@ func (j *joiner) start(ctx context.Context, restart map[string]bool) error {
 		if restart[unit] {
 			verb = "restart"
 		}
-		if err := systemctl(ctx, verb, unit); err != nil {
+		err := systemctl(ctx, verb, unit)
+		if err == nil && unit == agentUnit {
+			err = awaitAgent(ctx)
+		}
+		if err != nil {
 			return fmt.Errorf("%w\n'journalctl -u %s' says why", err, unit)
 		}
 	}
 	return nil
+}
+
+// awaitAgent waits until the agent answers. systemd takes an agent for started as
+// soon as there is a kubeconfig, which may be that of an earlier one.
+func awaitAgent(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		_, err := status.Fetch(ctx, dataDir)
+		if err == nil || !pause(ctx, 250*time.Millisecond) {
+			return err
+		}
+	}
 }
 
 // abandon puts the files back as they were and, if units were started, those too.

@@ -85,6 +85,7 @@ func TestInstall(t *testing.T) {
 			{account, "watch", identity, "azureidentities", ""},
 			{account, "create", identity, "azureassignedidentities", ""},
 			{account, "update", "coordination.k8s.io", "leases", name},
+			{account, "update", certificates, "certificatesigningrequests/approval", ""},
 			{nodes, "request-serviceaccounts-token-audience", "", "api://AzureADTokenExchange", ""},
 			{nodes, "watch", "discovery.k8s.io", "endpointslices", ""},
 			{nodes, "create", certificates, "certificatesigningrequests/selfnodeclient", ""},
@@ -98,7 +99,9 @@ func TestInstall(t *testing.T) {
 			right{account, "update", "coordination.k8s.io", "leases", "another"},
 			right{account, "create", "", "pods", ""},
 			right{account, "delete", "", "nodes", ""},
-			right{account, "update", certificates, "certificatesigningrequests/approval", ""})
+			// The tunnel approves its own serving certificate, and never a client's.
+			right{account, "approve", certificates, "signers", "kubernetes.io/kube-apiserver-client-kubelet"},
+			right{account, "approve", certificates, "signers", "kubernetes.io/kube-apiserver-client"})
 
 		s.install(t, "-f", everything, "--set", "config.controllers.garbageCollector.dryRun=true")
 		s.await(t, false, deletion)

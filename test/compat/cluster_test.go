@@ -33,7 +33,6 @@ func TestOnCluster(t *testing.T) {
 		t.Run("tunnel to a released agent", func(t *testing.T) { testTunnelOfOldAgent(t, c, released) })
 		t.Run("rolling upgrade", func(t *testing.T) { testRollingUpgrade(t, c, released, today) })
 		t.Run("site exchange", func(t *testing.T) { testSiteExchange(t, c, released, today) })
-		t.Run("join on a released proxy", func(t *testing.T) { testJoinOnReleasedProxy(t, c, released, today) })
 		t.Run("strict TLS", func(t *testing.T) { testStrictTLS(t, c, released, today) })
 		t.Run("data folder after a stop", func(t *testing.T) {
 			testDataFolder(t, c, released, today, func(agent *rig.Agent) { rig.Check(t, agent.Stop(t.Context())) })

@@ -12,8 +12,13 @@ import (
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// testJoinOnReleasedProxy checks that join names the cause, since that proxy cannot offer its CA.
-func testJoinOnReleasedProxy(t *testing.T, c *rig.Cluster, released, today build) {
+// A released proxy cannot offer its CA, and join must name that as the cause.
+func TestJoinOnReleasedProxy(t *testing.T) {
+	forEachRelease(t, testJoinOnReleasedProxy)
+}
+
+func testJoinOnReleasedProxy(t *testing.T, released, today build) {
+	c := rig.NewCluster(t, rig.ClusterOptions{})
 	proxy, root := c.NewProxy(t, rig.ProxyOptions{Binary: released.binary}), t.TempDir()
 	_, err := today.edgeproxy(t.Context(), "join", "--root", root, "--node-name", "till", "--server", "wss://"+proxy.Addr,
 		"--token", "abcdef.0123456789abcdef", "--ca-cert-hash", enrolment.Pin(c.CA.TLS.Leaf))

@@ -161,6 +161,12 @@ filters:
 		isLean(s.get(e.Clients, "/api/v1/nodes/"+e.Node, "User-Agent", "k3s/v1.34.3"))
 		isLean(s.patch(e.Clients, "/api/v1/nodes/"+e.Node+"/status", strategicPatch, `{"status":{"phase":"Running"}}`))
 	})
+	s.run("not to a controller, of an object that nobody has applied", func(s *site) {
+		s.lacks("a create's response", s.send(e.Clients, http.MethodPost, s.core("configmaps"), configMapJSON("made", "1")).is(http.StatusCreated).body, "managedFields")
+		isLean(s.get(e.Clients, s.core("configmaps/made")))
+		s.get(e.Clients, s.core("configmaps/made"), "User-Agent", "kubectl/v1.34.3").is(http.StatusOK, "managedFields")
+		s.get(e.Clients, s.core("configmaps/plain")).is(http.StatusOK, "managedFields", "last-applied")
+	})
 	s.run("to a prune that does not name its command", func(s *site) {
 		list := s.core("configmaps?fieldSelector=metadata.name%3Dplain")
 		s.get(e.Clients, list, "User-Agent", "kubectl/v1.34.3").is(http.StatusOK, "last-applied")

@@ -29,12 +29,19 @@ func (q *request) wantsBookkeeping() bool {
 		return q.mayPrune()
 	case q.program() == "kubelet", q.program() == "kube-proxy":
 		return false
-	case q.caller != q.Store.Node, q.fromKubectl(), q.fromHelm(), q.info.Query.Has("fieldManager"):
+	case q.caller != q.Store.Node, q.tracksManagers():
 		return true
 	default:
 		// A distribution's kubelet can have any name. These are what it keeps sending.
 		return !slices.Contains([]string{"nodes", "leases", "pods", "events"}, q.info.Resource)
 	}
+}
+
+// tracksManagers reports whether the client has a use for the managedFields of any
+// object. Others get them only of one that has been applied, so that the rest are
+// the same in a response as in a list.
+func (q *request) tracksManagers() bool {
+	return q.fromKubectl() || q.fromHelm() || q.info.Query.Has("fieldManager")
 }
 
 // askForBookkeeping makes the link fetch it, for withBookkeeping. Whatever else
@@ -52,9 +59,13 @@ func (q *request) askForBookkeeping() {
 			return transport.ErrorResponse(err), nil
 		}
 		request.Header = request.Header.Clone()
-		request.Header.Set(bookkeeping.Header, bookkeeping.Wanted)
-		if q.knowsLastApplied(request) {
+		switch {
+		case q.knowsLastApplied(request):
 			request.Header.Set(bookkeeping.Header, bookkeeping.Seen)
+		case q.tracksManagers():
+			request.Header.Set(bookkeeping.Header, bookkeeping.Wanted)
+		default:
+			request.Header.Set(bookkeeping.Header, bookkeeping.IfApplied)
 		}
 		response, err := next.Do(ctx, request)
 		if unanswered(response, err) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"edgeproxy.io/edgeproxy/internal/wire/bookkeeping"
@@ -17,7 +18,7 @@ func (x *exchange) wantsBookkeeping() bool { return x.request.Header.Get(bookkee
 
 // collectBookkeeping notes what the node's copy of an object lacks. The outcome is that for a get.
 func (x *exchange) collectBookkeeping(stored *unstructured.Unstructured, outcome filter.Outcome) (err error) {
-	if outcome.Object == nil {
+	if outcome.Object == nil || x.request.Header.Get(bookkeeping.Header) == bookkeeping.IfApplied && !applied(stored) {
 		return nil
 	}
 	var fields bookkeeping.Fields
@@ -36,6 +37,13 @@ func (x *exchange) collectBookkeeping(stored *unstructured.Unstructured, outcome
 		x.bookkeeping[bookkeeping.Key(stored.GetNamespace(), stored.GetName())] = fields
 	}
 	return err
+}
+
+func applied(u *unstructured.Unstructured) bool {
+	_, byClient := lastApplied(u)
+	return byClient || slices.ContainsFunc(managedFields(u), func(entry any) bool {
+		return cow.String(entry, "operation") == string(metav1.ManagedFieldsOperationApply)
+	})
 }
 
 func managedFields(u *unstructured.Unstructured) []any {

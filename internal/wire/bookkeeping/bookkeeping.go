@@ -14,12 +14,14 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// Header is Wanted or Seen on a request, and a Set in JSON on its response.
+// Header is Wanted, IfApplied or Seen on a request, and a Set in JSON on its response.
 const Header = "Edgeproxy-Bookkeeping"
 
 const (
 	// Wanted asks for the bookkeeping of the objects in the response.
 	Wanted = "wanted"
+	// IfApplied is Wanted for the objects that have been applied, on a client or on the server.
+	IfApplied = "if-applied"
 	// Seen is Wanted on a write whose author knows of the last-applied annotation.
 	// If the write removes that, it is not restored.
 	Seen = "seen"

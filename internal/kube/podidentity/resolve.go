@@ -10,7 +10,7 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
-// BehaviourAnnotation, with the value namespaced, keeps an identity from other namespaces.
+// BehaviourAnnotation keeps an identity from other namespaces, if its value is namespaced.
 const BehaviourAnnotation = "aadpodidentity.k8s.io/Behavior"
 
 // Pod is all that matching needs to know of a pod.

@@ -56,6 +56,7 @@ func runVersionSuite(t *testing.T) {
 		"watch after a forwarded list": {(*writer).testWatchAfterForwardedList, plain, "limits: {subscriptionsPerNode: 1}"},
 		"last state":                   {(*writer).testLastState, plain, stripConfig},
 		"late get":                     {(*writer).testLateGet, all, stripConfig},
+		"one copy":                     {(*writer).testOneCopy, plain, stripConfig},
 		"helm":                         {(*writer).testHelm, plain, stripConfig},
 	} {
 		for _, server := range c.servers {
@@ -198,6 +199,19 @@ func (w *writer) testManyLists() {
 	got := rig.Must(w.configMaps().Get(w.Context(), "new", metav1.GetOptions{}))(w)
 	listed := w.list(metav1.ListOptions{}).Items[0]
 	w.equal("the versions in a create, a get and a list", []string{created.ResourceVersion, got.ResourceVersion, listed.ResourceVersion}, slices.Repeat([]string{stored.ResourceVersion}, 3))
+}
+
+// Controllers compare what they wrote with what their informer has.
+func (w *writer) testOneCopy() {
+	events := w.watch(metav1.ListOptions{})
+	created := w.create("a", "1")
+	for source, got := range map[string]*corev1.ConfigMap{
+		"get":   rig.Must(w.configMaps().Get(w.Context(), "a", metav1.GetOptions{}))(w),
+		"list":  &w.list(metav1.ListOptions{}).Items[0],
+		"watch": w.expectValue(events, watch.Added, "a", "1"),
+	} {
+		w.equal("the metadata in a "+source, got.ObjectMeta, created.ObjectMeta)
+	}
 }
 
 func (w *writer) testListAfterWrite() {

@@ -136,6 +136,7 @@ data: {kubelet: "{clusterDNS: [10.96.0.53], clusterDomain: corp.example}"}`))
 	})
 	t.Run("bad input", func(t *testing.T) { f.joinRefusesBadInput(t, proxy, command) })
 	t.Run("again and undone", func(t *testing.T) { f.joinsAgainAndLeaves(t, command) })
+	t.Run("by an operator's verdict", func(t *testing.T) { f.joinWaitsForAVerdict(t, command) })
 	t.Run("through a gateway", func(t *testing.T) {
 		m, g := newMachine(t), newGateway(t, proxy.Addr, nil)
 		m.env = []string{g.variable()}
@@ -257,9 +258,13 @@ func (f *fixture) joinsAgainAndLeaves(t *testing.T, command []string) {
 
 	t.Log("a run repairs the files, and changes only the setting that it is given")
 	rig.Check(t, os.Remove(m.root+dropIn))
+	for _, name := range []string{"ca.crt", "cluster-ca.crt"} {
+		m.write("/etc/edgeproxy/"+name, string(f.CA.CertPEM[:100]))
+	}
 	rig.Must(m.edgeproxy("join", "--node-ip", "192.168.1.12"))(t)
 	m.expectText(environment, "--site-listen 192.168.1.12:7946")
 	m.expectText(dropIn, rig.GroupLabel+"=leeds")
+	m.expectText("/etc/edgeproxy/ca.crt", string(f.CA.CertPEM))
 
 	t.Log("a certificate that has expired takes a token")
 	spec := rig.NodeSpec("till")
@@ -276,5 +281,34 @@ func (f *fixture) joinsAgainAndLeaves(t *testing.T, command []string) {
 	rig.Must(m.edgeproxy("leave"))(t)
 	if left := m.files(); !maps.Equal(left, bare) {
 		t.Errorf("leave left:\n%s", cmp.Diff(bare, left))
+	}
+}
+
+func (f *fixture) joinWaitsForAVerdict(t *testing.T, command []string) {
+	ctx := t.Context()
+	for _, verdict := range []string{"approve", "deny"} {
+		// This token may ask, and no binding approves its requests.
+		account := "join-" + verdict
+		user := "system:serviceaccount:default:" + account
+		rig.Check(t, f.Bind(ctx, "system:node-bootstrapper", rig.User(user)))
+		m, result := newMachine(t), make(chan error, 1)
+		command := with(with(command, "--token", rig.Must(f.ServiceAccountToken(ctx, "default", account))(t)), "--node-name", account)
+		go func() {
+			_, err := m.edgeproxy(command...)
+			result <- err
+		}()
+		rig.Eventually(t, func() error {
+			name, err := f.Kubectl(ctx, "get", "csr", "-o", `jsonpath={.items[?(@.spec.username=="`+user+`")].metadata.name}`)
+			if err == nil {
+				_, err = f.Kubectl(ctx, "certificate", verdict, name)
+			}
+			return err
+		})
+		err := <-result
+		if verdict == "approve" {
+			rig.Check(t, err)
+		} else if !strings.Contains(fmt.Sprint(err), "the cluster refused") || len(m.files()) > 1 {
+			t.Errorf("a denied request gave %v, and the files %v", err, m.files())
+		}
 	}
 }

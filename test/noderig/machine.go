@@ -60,7 +60,10 @@ func (w *World) NewMachines(t testing.TB, name string, count int) (*Site, []*Mac
 		rig.Check(t, m.furnish())
 		rig.Check(t, m.boot(t.Context()))
 		node.install(t)
-		t.Cleanup(func() { m.report(t) })
+		t.Cleanup(func() {
+			_ = m.killUnits() // A machine whose reboot failed has none.
+			m.report(t)
+		})
 		machines = append(machines, m)
 	}
 	return site, machines
@@ -115,7 +118,7 @@ func (m *Machine) Node() *SiteNode { return m.node }
 // Reboot cuts the power, and then starts the runtime and the units that are enabled.
 func (m *Machine) Reboot(ctx context.Context) error {
 	n := m.node
-	if err := errors.Join(n.unplug(), n.Node.PowerOff()); err != nil {
+	if err := errors.Join(n.unplug(), m.killUnits(), n.Node.PowerOff()); err != nil {
 		return err
 	}
 	if err := m.boot(ctx); err != nil {
@@ -125,6 +128,12 @@ func (m *Machine) Reboot(ctx context.Context) error {
 		return err
 	}
 	_, err := m.Run("systemctl default")
+	return err
+}
+
+// killUnits comes before the rest of a power cut, so that kubelet undoes none of that.
+func (m *Machine) killUnits() error {
+	_, err := m.Run("systemctl kill kubelet.service edgeproxy-agent.service")
 	return err
 }
 

@@ -17,8 +17,9 @@ setting() {
 
 running() { test -f "/run/$1.pid" && kill -0 "$(cat "/run/$1.pid")" 2>&-; }
 
+# stop UNIT [SIGNAL]
 stop() {
-	! running "$1" || kill "$(cat "/run/$1.pid")"
+	! running "$1" || kill -s "${2:-TERM}" "$(cat "/run/$1.pid")"
 	while running "$1"; do sleep 0.1; done
 	rm -f "/run/$1.pid"
 }
@@ -47,6 +48,7 @@ start() (
 case $verb in
 daemon-reload) ;;
 start | stop) for unit; do $verb "$unit"; done ;;
+kill) for unit; do stop "$unit" KILL; done ;;
 restart) for unit; do stop "$unit"; start "$unit"; done ;;
 # Sorted by name, the agent comes before kubelet, as its unit asks.
 default) for link in "$units"/multi-user.target.wants/*; do start "${link##*/}"; done ;;

@@ -98,7 +98,7 @@ func (j *joiner) prepare(ctx context.Context) ([]file, error) {
 	if err := j.findProxy(ctx); err != nil {
 		return nil, err
 	}
-	if stored, err := j.tree.read(clusterCAFile); j.last != nil && err == nil && !shareKey(stored, []byte(j.clusterCAs)) {
+	if stored, _ := j.tree.read(clusterCAFile); j.last != nil && disjoint(stored, []byte(j.clusterCAs)) {
 		return nil, fmt.Errorf("this machine has already joined another cluster, as node %s through %s; run 'edgeproxy leave' first",
 			j.last.NodeName, strings.Join(j.last.Servers, ","))
 	}
@@ -189,7 +189,7 @@ func (j *joiner) verify(ctx context.Context, server string) (err error) {
 		if err != nil {
 			return err
 		}
-		if j.proxyCAs, err = j.proxy.pin(trust.ProxyCAs+j.CA+"\n"+string(stored), j.Pins); err != nil {
+		if j.proxyCAs, err = j.proxy.pin(j.Pins, trust.ProxyCAs, j.CA, string(stored)); err != nil {
 			return err
 		}
 		// A wrong clock would fail the second round with a message that hides the cause.

@@ -144,8 +144,12 @@ func (p *proxy) fetchTrust(ctx context.Context) (trust enrolment.Trust, err erro
 }
 
 // pin makes p trust those of the offered certificates that have one of the hashes, and returns them.
-func (p *proxy) pin(offered string, pins []string) ([]byte, error) {
-	all, _ := certs.ParseCertificates([]byte(offered)) // Without any, none matches.
+func (p *proxy) pin(pins []string, offered ...string) ([]byte, error) {
+	var all []*x509.Certificate
+	for _, bundle := range offered {
+		found, _ := certs.ParseCertificates([]byte(bundle)) // One that is empty or damaged offers none.
+		all = append(all, found...)
+	}
 	var pinned []byte
 	roots := x509.NewCertPool()
 	for _, cert := range all {
@@ -190,11 +194,11 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// shareKey reports whether two bundles have a CA in common.
-func shareKey(a, b []byte) bool {
+// disjoint reports whether two bundles can both be read, and have no CA in common.
+func disjoint(a, b []byte) bool {
 	first, errA := certs.ParseCertificates(a)
 	second, errB := certs.ParseCertificates(b)
-	return cmp.Or(errA, errB) == nil && slices.ContainsFunc(first, func(x *x509.Certificate) bool {
+	return cmp.Or(errA, errB) == nil && !slices.ContainsFunc(first, func(x *x509.Certificate) bool {
 		return slices.ContainsFunc(second, func(y *x509.Certificate) bool { return enrolment.Pin(x) == enrolment.Pin(y) })
 	})
 }

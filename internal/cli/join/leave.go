@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path"
 	"slices"
-	"strings"
 
 	"edgeproxy.io/edgeproxy/internal/kube/joined"
 )
@@ -33,7 +33,7 @@ func Leave(ctx context.Context, target Target) error {
 	// The record and its folders go last, so that it is there until all else has gone.
 	var first, final []string
 	for _, name := range slices.Backward(last.Created) {
-		if strings.HasPrefix(recordFile+"/", name+"/") {
+		if name == recordFile || name == path.Dir(recordFile) || name == "/etc" {
 			final = append(final, name)
 		} else {
 			first = append(first, name)

@@ -5,7 +5,7 @@ package joined
 import corev1 "k8s.io/api/core/v1"
 
 const (
-	// Label, with the value "true", says that a node's agent listens on PodsAddress
+	// Label says, with the value "true", that a node's agent listens on PodsAddress
 	// and that its program is at Program.
 	Label = "edgeproxy.io/joined"
 	// PodsAddress is where pods reach their agent.

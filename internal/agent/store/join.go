@@ -29,7 +29,8 @@ func (c *Collection) Join(ctx context.Context, proxy Proxy, version uint64) (mis
 		_ = c.reach(ctx, proxy, versions.Writes{Version: version}) // Point tells
 	}
 	point, recent := c.versions.Point(version)
-	if point == 0 || !recent && !(c.listed && c.progress.Covers(point)) {
+	inHistory := c.listed && c.progress.Covers(point)
+	if point == 0 || !recent && !inHistory {
 		return nil, 0, expired(version, max(c.floor, c.trimmed))
 	}
 	_ = c.reach(ctx, proxy, versions.Writes{Version: point}) // without it, older events may follow
@@ -186,7 +187,7 @@ func (j joining) viewHolds(state itemMap, events []Event) bool {
 	for key, item := range state {
 		hash, had := listed[key]
 		same := hash == "" && !item.filtered() || hash == viewhash.Of(watchonly.Listed(item.JSON))
-		if !told[key] && !(had && same) {
+		if !told[key] && (!had || !same) {
 			return false
 		}
 	}

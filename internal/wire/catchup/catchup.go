@@ -17,9 +17,9 @@ const (
 	// announce. That is the lower one if the cluster has not come so far.
 	Reach = "Edgeproxy-Reach"
 
-	// After and Until ask for the events between two versions. The response has Until too,
-	// and a JSON array of Event.
+	// After asks for the events after a version. The response is a JSON array of Event.
 	After = "Edgeproxy-After"
+	// Until has the version at which they end, on both the request and the response.
 	Until = "Edgeproxy-Until"
 )
 

@@ -401,7 +401,7 @@ func (w *writer) testHelm() {
 	rig.Check(w, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
 	for name, text := range map[string]string{
 		"Chart.yaml":       "{apiVersion: v2, name: app, version: 1.0.0}",
-		"values.yaml":      "padding: " + randomText(15_000),
+		"values.yaml":      "padding: " + randomText(40_000),
 		"templates/a.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {value: "{{ .Release.Revision }}"}}`,
 	} {
 		rig.Check(w, os.WriteFile(filepath.Join(chart, name), []byte(text), 0o600))
@@ -419,8 +419,11 @@ func (w *writer) testHelm() {
 		}
 	}
 	helm("upgrade", "--install")
-	w.occupy()
-	helm("upgrade")
-	helm("upgrade")
+	w.list(metav1.ListOptions{}) // the noise needs a subscription
+	for range 2 {
+		w.occupy()
+		w.occupy()
+		helm("upgrade")
+	}
 	w.equal("the release", w.contents(metav1.ListOptions{FieldSelector: "metadata.name=app"}), "app=3")
 }

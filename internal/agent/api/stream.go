@@ -58,7 +58,7 @@ func (q *request) openStream(request *http.Request) (response *http.Response, er
 		if call.Token != "" {
 			request.Header.Set("Authorization", "Bearer "+call.Token)
 		}
-		if response, err = q.Streams.RoundTrip(request); err != nil {
+		if response, err = q.Streams.RoundTrip(request); err != nil { //nolint:bodyclose // it is returned, or closed below
 			return transport.Response{}, err
 		}
 		return transport.Response{Code: response.StatusCode}, nil

@@ -42,7 +42,7 @@ func Forward(w http.ResponseWriter, r *http.Request, via http.RoundTripper) (fai
 			}
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if !answered {
 				failure = err
 				return

@@ -111,6 +111,26 @@ func (s *Stream) set(id ID, o *Object) {
 	s.schedule()
 }
 
+// Refresh is Set for a node that needs o's version, although o differs from its copy in
+// nothing but bookkeeping.
+func (s *Stream) Refresh(id ID, o *Object) {
+	s.session.mu.Lock()
+	defer s.session.mu.Unlock()
+	e := s.entries[id]
+	settled := s.phase == phaseLive && e.change == nil && o != nil && !o.isHold && e.want.Serves(o)
+	if !settled || e.exact && e.want.isVersion(o) {
+		return
+	}
+	base := e.want
+	if !e.exact { // the node resumed with it, and its version is not known
+		base = nil
+	}
+	s.enqueue(id, &e, base)
+	e.want = o
+	s.store(id, e)
+	s.schedule()
+}
+
 func (s *Stream) enqueue(id ID, e *entry, base *Object) {
 	if e.change == nil {
 		e.change = s.changes.PushBack(&change{id: id, since: time.Now()})

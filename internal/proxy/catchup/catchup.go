@@ -58,7 +58,7 @@ func (h *Handler) Forward(ctx context.Context, node string, request transport.Re
 	version, reaches := wire.Get(request.Header, wire.Reach)
 	after, replays := wire.Get(request.Header, wire.After)
 	if !reaches && !replays {
-		return h.next.Forward(ctx, node, request)
+		return h.forward(ctx, node, request)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -74,6 +74,19 @@ func (h *Handler) Forward(ctx context.Context, node string, request transport.Re
 	}
 	if err != nil {
 		return transport.ErrorResponse(err)
+	}
+	return response
+}
+
+// forward passes a request on. After a conflict the node gets the object's version, without
+// which a controller that writes from its informer's copy would fail for ever.
+func (h *Handler) forward(ctx context.Context, node string, request transport.Request) transport.Response {
+	response := h.next.Forward(ctx, node, request)
+	if response.Code != http.StatusConflict {
+		return response
+	}
+	if info, err := apirequest.Parse(request.Method, request.URI); err == nil && info.Name != "" {
+		h.views.Refresh(node, info.GR(), info.Key())
 	}
 	return response
 }

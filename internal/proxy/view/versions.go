@@ -22,6 +22,28 @@ func (v *Views) Announce(node string, query transport.Query, version uint64) {
 	v.forEachStream(node, query, func(s *transport.Stream) { s.Announce(version) })
 }
 
+// Refresh sends a node the present version of an object, where only what the filters
+// remove has changed since its copy.
+func (v *Views) Refresh(node string, resource schema.GroupResource, key cache.Key) {
+	v.Cache.Freeze(func() {
+		n := v.nodes[node]
+		if n == nil {
+			return
+		}
+		shared := v.current.Load().shared
+		defer shared.Report()
+		for s := range n.subscriptions {
+			if s.store.Resource().GroupResource() != resource {
+				continue
+			}
+			if o := s.store.Get(key); s.selector.Query.Matches(o) {
+				r := shared.Get(s.store.Resource(), o, n.target)
+				s.stream.Refresh(r.id, r.selectedBy(s.selector))
+			}
+		}
+	})
+}
+
 func (v *Views) forEachStream(node string, query transport.Query, f func(*transport.Stream)) {
 	v.Cache.Freeze(func() {
 		if n := v.nodes[node]; n != nil {

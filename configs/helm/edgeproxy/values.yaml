@@ -22,8 +22,8 @@ tls:
     key: ca.crt
 
 # The proxy's config (docs/configuration.md), apart from apiVersion, kind,
-# listen, admin, peers and tls. filters and deniedNodes reload by themselves;
-# after changing another key, restart the Deployment.
+# listen, admin, peers and tls. filters and deniedNodes reload by themselves, and
+# edgeLabel and tunnel start a roll-out. After changing another key, restart the Deployment.
 config:
   filters:
     - type: topology

@@ -106,12 +106,18 @@ prometheus_download() {
 	archive_download "$release/prometheus-$prometheus_version.$os-$arch.tar.gz" "$release/sha256sums.txt" 1 "$1"
 }
 
+# xh's releases have no checksums, and name machines as Rust does.
+xh_download() {
+	local cpu=${arch/amd64/x86_64} system=${os/linux/unknown-linux-musl}
+	local url=https://github.com/ducaale/xh/releases/download/v$xh_version/xh-v$xh_version-${cpu/arm64/aarch64}-${system/darwin/apple-darwin}.tar.gz
+	mkdir -p "$1/bin"
+	curl -fsSL "$url" | tar -xzf - -C "$1/bin" --strip-components 1 || die "cannot download $url; install micromamba or xh"
+}
+
 coredns_download() {
 	local url=https://github.com/coredns/coredns/releases/download/v$coredns_version/coredns_${coredns_version}_${os}_$arch.tgz
 	archive_download "$url" "$url.sha256" 0 "$1"
 }
-
-cargo_install() { cargo install --quiet --locked --root "$2" "$1" >&2; }
 
 # from NAME ENTRY COMMAND... links the program NAME of a cache entry.
 from() {
@@ -177,10 +183,8 @@ program() {
 			from_conda xh xh "$xh_version"
 		elif have xh; then
 			link xh "$(command -v xh)"
-		elif have cargo; then
-			from xh "xh-$xh_version-cargo" cargo_install "xh@$xh_version"
 		else
-			say "the tests of a rustls client need xh; install it, or micromamba or cargo, and run this again"
+			from xh "xh-$xh_version-release" xh_download
 		fi
 		;;
 	esac

@@ -30,7 +30,7 @@ func TestConstrainedImpersonationReplacesTheWideRight(t *testing.T) {
 
 	const on = "rbac.constrainedImpersonation=true"
 	narrow := []string{"impersonate:arbitrary-node [authentication.k8s.io nodes]"}
-	for _, verb := range []string{"get", "list", "create", "update", "patch", "delete", "deletecollection"} {
+	for _, verb := range []string{"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"} {
 		narrow = append(narrow, "impersonate-on:arbitrary-node:"+verb+" [* *]")
 	}
 	narrow = append(narrow, "impersonate-on:arbitrary-node:get [*]")

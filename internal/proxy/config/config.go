@@ -22,6 +22,7 @@ package config
 
 import (
 	"fmt"
+	"math"
 	"reflect"
 	"time"
 
@@ -86,7 +87,7 @@ type Metrics struct {
 	GroupLabels []string `json:"groupLabels" doc:"Node labels that name a node's group. The first that a node has counts."`
 
 	BudgetMegabytes      int            `json:"budgetMegabytes" min:"0" doc:"The data that a group may use in a month before an alert. 0 means no limit."`
-	GroupBudgetMegabytes map[string]int `json:"groupBudgetMegabytes" doc:"The same for single groups, by name."`
+	GroupBudgetMegabytes map[string]int `json:"groupBudgetMegabytes" doc:"The megabytes that single groups may use in a month, by name."`
 }
 
 // Budget returns the bytes that a group may use in a month, or 0 for no limit. The nodes
@@ -96,7 +97,8 @@ func (m Metrics) Budget(group string) int64 {
 	if !set && group != "" {
 		megabytes = m.BudgetMegabytes
 	}
-	return int64(megabytes) * 1_000_000
+	const megabyte = 1_000_000
+	return min(int64(megabytes), math.MaxInt64/megabyte) * megabyte
 }
 
 // Limits bounds the work that nodes can cause.

@@ -36,7 +36,7 @@ rules:
   - apiGroups: ["*"]
     resources: ["*"]
     verbs:
-      {{- range list "get" "list" "create" "update" "patch" "delete" "deletecollection" }}
+      {{- range list "get" "list" "watch" "create" "update" "patch" "delete" "deletecollection" }}
       - impersonate-on:arbitrary-node:{{ . }}
       {{- end }}
   - nonResourceURLs: ["*"]

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -56,6 +57,15 @@ func check(test func() error) http.HandlerFunc {
 		}
 		_, _ = io.WriteString(w, "ok\n")
 	}
+}
+
+// BearerToken returns the token in a request's Authorization header, and whether that has the scheme Bearer.
+func BearerToken(r *http.Request) (token string, isBearer bool) {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return "", false
+	}
+	return strings.TrimSpace(token), true
 }
 
 // FromLoopback reports whether a request came from this machine.

@@ -1,6 +1,8 @@
 package filter
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -47,6 +49,11 @@ type Spec struct {
 	// kubectl's last-applied annotation only to save bytes. Gets and the responses
 	// to writes may still carry them, unless the chain hides more of the object.
 	DefersBookkeeping bool
+}
+
+// AppliesTo reports whether Resources has a resource, by its name or as AnyResource.
+func (s Spec) AppliesTo(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(s.Resources, func(r schema.GroupResource) bool { return r == resource || r.Resource == AnyResource })
 }
 
 // Result is what a filter decides for one object. The zero value is Keep().

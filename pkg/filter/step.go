@@ -2,7 +2,6 @@ package filter
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,11 +53,7 @@ type step struct {
 	declared []question
 }
 
-func (s *step) appliesTo(resource schema.GroupResource) bool {
-	return slices.ContainsFunc(s.spec.Resources, func(r schema.GroupResource) bool {
-		return r == resource || r.Resource == AnyResource
-	})
-}
+func (s *step) appliesTo(resource schema.GroupResource) bool { return s.spec.AppliesTo(resource) }
 
 // selects reports whether the step's node selector matches, and what that read.
 func (s *step) selects(target *Target) (bool, reads) {

@@ -70,7 +70,6 @@ func (s *scanner) uint() uint64 {
 	return v
 }
 
-// int reads a number that may be at most limit.
 // optional reads a number that an earlier release does not send.
 func (s *scanner) optional() (n uint64, present bool) {
 	if len(s.rest) == 0 {
@@ -79,6 +78,7 @@ func (s *scanner) optional() (n uint64, present bool) {
 	return s.uint(), true
 }
 
+// int reads a number that may be at most limit.
 func (s *scanner) int(limit int) int {
 	if v := s.uint(); v <= uint64(limit) {
 		return int(v)

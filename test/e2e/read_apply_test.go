@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -123,11 +122,7 @@ func (v *visitor) testHelm() {
 	}
 	helm := func(args ...string) {
 		v.Helper()
-		cmd := exec.CommandContext(v.Context(), rig.Must(rig.Tool("helm"))(v), append(args, "--kubeconfig", v.pod.Kubeconfig, "--namespace", v.namespace)...)
-		cmd.Env = []string{"HOME=" + v.TempDir()}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			v.Fatalf("helm %s: %v: %s", args, err, out)
-		}
+		rig.Must(rig.Helm(v, append(args, "--kubeconfig", v.pod.Kubeconfig, "--namespace", v.namespace)...))(v)
 	}
 	helm("install", "demo", chart, "--set", "a=x,b=x,c=x", "--server-side=false")
 	helm("upgrade", "demo", chart, "--set", "a=x,b=x", "--server-side=false")

@@ -11,6 +11,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/store"
 	"edgeproxy.io/edgeproxy/internal/agent/tokens"
+	"edgeproxy.io/edgeproxy/internal/httpserver"
 )
 
 const (
@@ -27,8 +28,8 @@ func (h *Handler) fromNode(r *http.Request) bool {
 }
 
 func bearerToken(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
+	if token, isBearer := httpserver.BearerToken(r); isBearer {
+		return token
 	}
 	return websocketToken(r)
 }

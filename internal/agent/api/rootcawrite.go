@@ -59,11 +59,7 @@ func (q *request) removeCA(write *transport.Request) error {
 	}
 	if content, decodeErr := apirequest.DecodeBody(mediaType, write.Body); decodeErr == nil {
 		q.withoutCA(content)
-		mediaType, write.Body, err = apirequest.EditBody(mediaType, write.Body, content)
-		if q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
-			write.Header = write.Header.Clone()
-			write.Header.Set("Content-Type", mediaType)
-		}
+		err = q.editBody(write, content)
 	}
 	return err
 }

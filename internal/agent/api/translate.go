@@ -37,8 +37,14 @@ func (q *request) translate(write *transport.Request) error {
 	if !changed {
 		return nil
 	}
-	mediaType, write.Body, err = apirequest.EditBody(mediaType, write.Body, cow.Set(content, version, path...))
-	if q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
+	return q.editBody(write, cow.Set(content, version, path...))
+}
+
+// editBody puts a changed result of DecodeBody in place of a write's body.
+func (q *request) editBody(write *transport.Request, edited map[string]any) error {
+	mediaType, body, err := apirequest.EditBody(apirequest.MediaType(write.Header), write.Body, edited)
+	if write.Body = body; q.info.Verb != "patch" { // a patch's type stays, and YAML includes JSON
+		write.Header = write.Header.Clone()
 		write.Header.Set("Content-Type", mediaType)
 	}
 	return err

@@ -13,12 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"edgeproxy.io/edgeproxy/pkg/transport"
+	"edgeproxy.io/edgeproxy/internal/wire/relay"
 )
 
 const (
-	// bearerProtocol starts a subprotocol that is a token, from a client that cannot set headers.
-	bearerProtocol = "base64url.bearer.authorization.k8s.io."
 	// lengthPrefix precedes each event of a stream in protobuf. A message needs none.
 	lengthPrefix = 4
 	closeTimeout = time.Second
@@ -30,7 +28,7 @@ func websocketToken(r *http.Request) string {
 		return ""
 	}
 	for _, protocol := range websocket.Subprotocols(r) {
-		if encoded, ok := strings.CutPrefix(protocol, bearerProtocol); ok {
+		if encoded, ok := strings.CutPrefix(protocol, relay.BearerProtocol); ok {
 			token, _ := base64.RawURLEncoding.DecodeString(encoded) // the cluster refuses what is left of a bad one
 			return string(token)
 		}
@@ -71,14 +69,11 @@ func (w *websocketWriter) WriteHeader(code int) {
 	offered := websocket.Subprotocols(w.request.r)
 	upgrader := websocket.Upgrader{
 		HandshakeTimeout: writeTimeout,
-		Subprotocols:     slices.DeleteFunc(offered, func(protocol string) bool { return strings.HasPrefix(protocol, bearerProtocol) }),
+		Subprotocols:     slices.DeleteFunc(offered, func(protocol string) bool { return strings.HasPrefix(protocol, relay.BearerProtocol) }),
 		// As on the API server: credentials are not cookies, which a browser would add by itself.
 		CheckOrigin: func(*http.Request) bool { return true },
 		Error: func(plain http.ResponseWriter, _ *http.Request, _ int, reason error) {
-			refusal := transport.ErrorResponse(apierrors.NewBadRequest(reason.Error()))
-			plain.Header().Set("Content-Type", runtime.ContentTypeJSON)
-			plain.WriteHeader(refusal.Code)
-			_, _ = plain.Write(refusal.Body) // a client that has left needs no answer
+			relay.WriteError(plain, apierrors.NewBadRequest(reason.Error()))
 		},
 	}
 	w.isText = w.Header().Get("Content-Type") == runtime.ContentTypeJSON

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -52,14 +53,14 @@ func (q *Queue) keepSending(ctx context.Context) {
 			}
 			continue
 		case time.Now().Before(due):
-			sleep(ctx, time.Until(due))
+			sleep.For(ctx, time.Until(due))
 			continue
 		}
 
 		began := time.Now()
 		if err := q.deliver(ctx, key); err != nil {
 			q.Log.Debug("a queued Event was not delivered", "event", key, "error", err)
-			sleep(ctx, retry)
+			sleep.For(ctx, retry)
 			retry = min(2*retry, maxRetry)
 			continue
 		}
@@ -68,7 +69,7 @@ func (q *Queue) keepSending(ctx context.Context) {
 			signal(q.wakeSave)
 		}
 		// On a slow or busy link, this leaves at least half of the time to others.
-		sleep(ctx, max(sendPause, time.Since(began)))
+		sleep.For(ctx, max(sendPause, time.Since(began)))
 	}
 }
 
@@ -163,11 +164,4 @@ func (q *Queue) settle(key types.NamespacedName, e *entry, response transport.Re
 		q.remove(key)
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

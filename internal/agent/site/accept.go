@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"edgeproxy.io/edgeproxy/internal/excerpt"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/roster"
 )
 
@@ -31,7 +32,7 @@ func (s *Site) serve(ctx context.Context) {
 		raw, err := listener.Accept()
 		if err != nil {
 			// Such as a want of file descriptors, which passes.
-			if sleep(ctx, 100*time.Millisecond) {
+			if sleep.For(ctx, 100*time.Millisecond) {
 				continue
 			}
 			return

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/roster"
 )
 
@@ -113,7 +114,7 @@ func (s *Site) openPort(ctx context.Context, self *storedSelf) error {
 // awaitPort returns the listener once there is one, or nil when ctx ends.
 func (s *Site) awaitPort(ctx context.Context) net.Listener {
 	listener := s.listener
-	for listener == nil && sleep(ctx, time.Second) {
+	for listener == nil && sleep.For(ctx, time.Second) {
 		var err error
 		listener, err = s.Network.Listen(ctx, s.self.Address)
 		s.mu.Lock()

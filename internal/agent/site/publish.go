@@ -9,6 +9,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 )
 
@@ -48,7 +49,7 @@ func (s *Site) keepPublishing(ctx context.Context) {
 		case <-s.publishDue:
 		case <-nextLoss:
 		}
-		if !sleep(ctx, publishSpacing) {
+		if !sleep.For(ctx, publishSpacing) {
 			return
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/excerpt"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 // reportSpacing gathers the changes of pods that start together.
@@ -31,7 +32,7 @@ func (s *Site) sendReports(ctx context.Context) {
 			}
 		}
 		s.mu.Unlock()
-		sleep(ctx, reportSpacing)
+		sleep.For(ctx, reportSpacing)
 	}
 }
 

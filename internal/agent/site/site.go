@@ -125,16 +125,6 @@ func (s signal) raise() {
 	}
 }
 
-// sleep reports whether d has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // New opens the port, and gives the local layer what it had when the agent last
 // ran. stored is the disk's Bucket. The Site must be run or closed.
 func New(ctx context.Context, opts Options, stored map[string][]byte) (*Site, error) {

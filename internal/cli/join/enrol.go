@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -49,7 +50,7 @@ func (j *joiner) enrol(ctx context.Context) (certPEM, keyPEM []byte, err error) 
 			hinted = true
 			j.say("Waiting for approval. On the cluster's side: kubectl certificate approve %s", answer.Name)
 		}
-		if pause(ctx, time.Second) {
+		if sleep.For(ctx, time.Second) {
 			continue
 		}
 		if answer.State == enrolment.Approved {

@@ -19,6 +19,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/cli/status"
 	"edgeproxy.io/edgeproxy/internal/kube/joined"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -117,7 +118,7 @@ func awaitAgent(ctx context.Context) error {
 	defer cancel()
 	for {
 		_, err := status.Fetch(ctx, dataDir)
-		if err == nil || !pause(ctx, 250*time.Millisecond) {
+		if err == nil || !sleep.For(ctx, 250*time.Millisecond) {
 			return err
 		}
 	}
@@ -150,7 +151,7 @@ func (j *joiner) awaitNode(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 	node, err := j.findNode(ctx)
-	for err != nil && pause(ctx, time.Second) {
+	for err != nil && sleep.For(ctx, time.Second) {
 		// The attempt that the deadline cuts short says nothing of the cause.
 		if found, again := j.findNode(ctx); again == nil || ctx.Err() == nil {
 			node, err = found, again

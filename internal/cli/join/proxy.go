@@ -24,6 +24,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/netdial"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/enrolment"
 )
 
@@ -74,7 +75,7 @@ func newProxy(server string, environment map[string]string) (*proxy, error) {
 func (p *proxy) call(ctx context.Context, as credential, path string, body []byte, result any) error {
 	for {
 		err := p.callOnce(ctx, as, path, body, result)
-		if !refusedWith(err, http.StatusTooManyRequests) || !pause(ctx, time.Second+rand.N(2*time.Second)) {
+		if !refusedWith(err, http.StatusTooManyRequests) || !sleep.For(ctx, time.Second+rand.N(2*time.Second)) {
 			return err
 		}
 	}
@@ -182,16 +183,6 @@ func explainToken(as credential, err error) error {
 			"or the API server lacks --enable-bootstrap-token-auth. Make a new one with 'edgeproxy token'")
 	}
 	return err
-}
-
-// pause reports whether d passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // disjoint reports whether two bundles can both be read, and have no CA in common.

@@ -23,6 +23,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/atomicfile"
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 // period is how often the routes are compared with the Nodes, which also repairs
@@ -72,10 +73,8 @@ func Run(ctx context.Context, options Options) error {
 			complaint = err.Error()
 			n.Log.Warn("the pod network is incomplete", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, period) {
 			return nil
-		case <-time.After(period):
 		}
 	}
 }

@@ -3,7 +3,6 @@ package adminapi
 import (
 	"context"
 	"net/http"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -20,17 +19,15 @@ type Checker interface {
 // authorise admits a user. A token is judged even on loopback, so that one can
 // be tried out there.
 func authorise(r *http.Request, checker Checker) error {
-	header := r.Header.Get("Authorization")
-	if header == "" {
+	if r.Header.Get("Authorization") == "" {
 		if local(r) {
 			return nil
 		}
 		return apierrors.NewUnauthorized("without a token the admin API answers only on loopback, as localhost, 127.0.0.1 or [::1]; use kubectl port-forward, or --token-file")
 	}
-	scheme, token, _ := strings.Cut(header, " ")
-	token = strings.TrimSpace(token)
+	token, _ := httpserver.BearerToken(r)
 	// To the Checker, a caller without a token is a node.
-	if token == "" || !strings.EqualFold(scheme, "Bearer") {
+	if token == "" {
 		return apierrors.NewUnauthorized("the Authorization header holds no bearer token")
 	}
 	err := checker.Check(r.Context(), access.Caller{Token: token}, access.Action{Verb: "get", Path: r.URL.Path})

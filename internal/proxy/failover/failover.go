@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/peers"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
@@ -124,7 +125,7 @@ func (c *Coordinator) evacuate(ctx context.Context, cause error) {
 		if state.Peers == transport.PeerReady {
 			c.dismissImmobile(ctx, cause)
 		}
-		if !sleep(ctx, surveyEvery) {
+		if !sleep.For(ctx, surveyEvery) {
 			return
 		}
 	}
@@ -158,18 +159,9 @@ func (c *Coordinator) dismissImmobile(ctx context.Context, cause error) {
 	c.opts.Log.Info("sending away the nodes whose agents do not move by themselves", "nodes", len(immobile))
 	pace, began := min(dismissOver/time.Duration(len(immobile)), dismissPace), time.Now()
 	for i, session := range immobile {
-		if !sleep(ctx, time.Until(began.Add(time.Duration(i)*pace))) {
+		if !sleep.For(ctx, time.Until(began.Add(time.Duration(i)*pace))) {
 			return
 		}
 		session.Dismiss(cause)
 	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

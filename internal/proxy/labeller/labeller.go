@@ -22,6 +22,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -102,22 +103,10 @@ func lacksLabel(node *cache.Object) bool {
 }
 
 func (l *Labeller) work(ctx context.Context, nodes *cache.Store) {
-	for {
-		node, shutDown := l.queue.Get()
-		if shutDown || ctx.Err() != nil {
-			return
-		}
-		if err := l.label(ctx, nodes, node); err == nil {
-			l.queue.Forget(node)
-		} else if ctx.Err() == nil {
-			// At tries 0, 1, 2, 4, 8 and so on, so a lasting fault does not flood the log.
-			if tries := l.queue.NumRequeues(node); tries&(tries-1) == 0 {
-				l.Log.Warn("cannot give a node the edge label; retrying", "node", node, "error", err)
-			}
-			l.queue.AddRateLimited(node)
-		}
-		l.queue.Done(node)
-	}
+	label := func(ctx context.Context, node string) error { return l.label(ctx, nodes, node) }
+	retry.Work(ctx, l.queue, label, func(node string, err error) {
+		l.Log.Warn("cannot give a node the edge label; retrying", "node", node, "error", err)
+	})
 }
 
 func (l *Labeller) label(ctx context.Context, nodes *cache.Store, node string) error {

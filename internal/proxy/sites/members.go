@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/excerpt"
+	"edgeproxy.io/edgeproxy/internal/kube/nodeready"
 	"edgeproxy.io/edgeproxy/internal/wire/roster"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -30,7 +31,7 @@ func (d *Directory) standingOf(node *cache.Object) standing {
 		s.announcement, _ = node.Annotation(roster.Annotation)
 	}
 	if s.announcement != "" {
-		s.silent = gjson.GetBytes(node.JSON(), `status.conditions.#(type=="Ready").status`).Str == string(corev1.ConditionUnknown)
+		s.silent = nodeready.Status(node.JSON()) == corev1.ConditionUnknown
 	}
 	return s
 }

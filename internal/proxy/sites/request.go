@@ -17,6 +17,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/excerpt"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/roster"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -123,10 +124,8 @@ func (d *Directory) Connected(node string) {
 	}
 	go func() {
 		for ctx, pause := session.Context(), askWithin; ; pause *= 2 {
-			select {
-			case <-ctx.Done():
+			if !sleep.For(ctx, pause) {
 				return
-			case <-time.After(pause):
 			}
 			if d.subscribed(node) || d.standingOf(d.node(node)).announcement == "" {
 				return

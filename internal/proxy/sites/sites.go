@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/internal/wire/settings"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -82,10 +83,7 @@ func (d *Directory) Run(ctx context.Context) {
 		case <-d.changed:
 		}
 		d.notify()
-		select {
-		case <-ctx.Done():
-		case <-time.After(noticeSpacing):
-		}
+		sleep.For(ctx, noticeSpacing)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/go-openapi/jsonpointer"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/excerpt"
@@ -35,7 +36,7 @@ func collectRemoved(pointer string, before, after any, removed sets.Set[string])
 	switch before := before.(type) {
 	case map[string]any:
 		for key, field := range before {
-			below := pointer + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(key)
+			below := pointer + "/" + jsonpointer.Escape(key)
 			// The map of annotations goes with its last entry, which is the one to name.
 			if kept, ok := cow.Map(after)[key]; ok || below == "/metadata/annotations" {
 				collectRemoved(below, field, kept, removed)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	expiring "k8s.io/apimachinery/pkg/util/cache"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"edgeproxy.io/edgeproxy/internal/httpserver"
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
@@ -78,8 +78,8 @@ func (c *callers) authenticate(r *http.Request) (caller, error) {
 			return who, nil
 		}
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || token == "" || len(token) > maxToken {
+	token, _ := httpserver.BearerToken(r)
+	if token == "" || len(token) > maxToken {
 		return who, err
 	}
 	who.share.Token = token

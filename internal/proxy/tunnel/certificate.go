@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 const (
@@ -105,10 +106,8 @@ func (c *servingCertificate) run(ctx context.Context) {
 			c.log.Info("the tunnel has its certificate", "signer", c.signer, "expires", issued.Leaf.NotAfter)
 			backoff, pause = initial, max(time.Until(issued.Leaf.NotAfter)*2/3, time.Second)
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep.For(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

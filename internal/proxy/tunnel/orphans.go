@@ -6,12 +6,12 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tidwall/gjson"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
+	"edgeproxy.io/edgeproxy/internal/kube/nodeready"
 	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
@@ -34,7 +34,7 @@ func (r *router) mayBeOrphan(node *cache.Object, record *route.Record) bool {
 	if !r.Config.Enabled {
 		return record != nil
 	}
-	ready := corev1.ConditionStatus(gjson.GetBytes(node.JSON(), `status.conditions.#(type=="Ready").status`).String())
+	ready := nodeready.Status(node.JSON())
 	if record != nil {
 		return ready != corev1.ConditionTrue && ready != corev1.ConditionFalse
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
+	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
@@ -186,22 +187,9 @@ func (r *router) leadsHere(record *route.Record) bool {
 }
 
 func (r *router) work(ctx context.Context) {
-	for {
-		node, shutDown := r.queue.Get()
-		if shutDown || ctx.Err() != nil {
-			return
-		}
-		if err := r.reconcile(ctx, node); err == nil {
-			r.queue.Forget(node)
-		} else if ctx.Err() == nil {
-			// At tries 0, 1, 2, 4, 8 and so on, so a lasting fault does not flood the log.
-			if tries := r.queue.NumRequeues(node); tries&(tries-1) == 0 {
-				r.Log.Warn("cannot write the address by which the API server reaches a node; retrying", "node", node, "error", err)
-			}
-			r.queue.AddRateLimited(node)
-		}
-		r.queue.Done(node)
-	}
+	retry.Work(ctx, r.queue, r.reconcile, func(node string, err error) {
+		r.Log.Warn("cannot write the address by which the API server reaches a node; retrying", "node", node, "error", err)
+	})
 }
 
 func (r *router) withdraw(ctx context.Context) {

@@ -28,6 +28,9 @@ const (
 	// servedStreams leaves room for streams whose reset is still on its way.
 	servedStreams = MaxStreams * 3 / 2
 
+	// BearerProtocol starts a websocket's subprotocol that is a token, from a client that cannot set headers.
+	BearerProtocol = "base64url.bearer.authorization.k8s.io."
+
 	// upgradeHeader has the value of Upgrade. On a response it means 101, and the two
 	// bodies are then the two directions of the new protocol.
 	upgradeHeader = "Edgeproxy-Upgrade"
@@ -72,11 +75,10 @@ func Headers(from http.Header) http.Header {
 			to[name] = values
 		}
 	}
-	// A browser has no other place for a token than this list.
-	const protocols, tokenPrefix = "Sec-Websocket-Protocol", "base64url.bearer.authorization.k8s.io."
+	const protocols = "Sec-Websocket-Protocol"
 	var offered []string
 	for protocol := range strings.SplitSeq(strings.Join(from[protocols], ","), ",") {
-		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, tokenPrefix) {
+		if protocol = strings.TrimSpace(protocol); protocol != "" && !strings.HasPrefix(protocol, BearerProtocol) {
 			offered = append(offered, protocol)
 		}
 	}

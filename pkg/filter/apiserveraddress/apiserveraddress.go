@@ -14,12 +14,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/inputlimit"
+	"edgeproxy.io/edgeproxy/internal/kube/joined"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
 const (
-	defaultAddress   = "169.254.20.1:10550"
+	defaultAddress   = joined.PodsAddress
 	kubeconfigKey    = "kubeconfig.conf"
 	serviceNameLabel = "kubernetes.io/service-name"
 )

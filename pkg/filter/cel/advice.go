@@ -36,9 +36,9 @@ func (r *rule) Advise(obj *unstructured.Unstructured, reader *filter.Reader) []f
 	var subject *unstructured.Unstructured
 	var place string
 	switch {
-	case r.appliesTo(resource):
+	case r.spec.AppliesTo(resource):
 		subject = obj
-	case r.appliesTo(schema.GroupResource{Resource: "pods"}):
+	case r.spec.AppliesTo(schema.GroupResource{Resource: "pods"}):
 		subject, place = kubepod.Of(obj), " in the pod template"
 	}
 	if subject == nil || r.matches(subject.Object, reader) {
@@ -61,10 +61,6 @@ func (r *rule) Advise(obj *unstructured.Unstructured, reader *filter.Reader) []f
 		}
 	}
 	return nil
-}
-
-func (r *rule) appliesTo(resource schema.GroupResource) bool {
-	return slices.ContainsFunc(r.spec.Resources, func(own schema.GroupResource) bool { return own == resource || own.Resource == filter.AnyResource })
 }
 
 // matches takes a failure for no match.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-openapi/jsonpointer"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
@@ -17,8 +17,7 @@ import (
 
 // Advise implements filter.Adviser.
 func (s *strip) Advise(obj *unstructured.Unstructured, r *filter.Reader) (advice []filter.Advice) {
-	resource := r.Resource().GroupResource()
-	if !slices.ContainsFunc(s.resources, func(own schema.GroupResource) bool { return own == resource || own.Resource == filter.AnyResource }) {
+	if !s.Spec().AppliesTo(r.Resource().GroupResource()) {
 		return nil
 	}
 	stripped, _ := s.fields.fromMap(obj.Object)
@@ -90,7 +89,7 @@ func (p *pattern) meantBy(missing []string, parent, stripped map[string]any) []s
 func pointerTo(path []string) string {
 	var pointer strings.Builder
 	for _, segment := range path {
-		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(segment))
+		pointer.WriteString("/" + jsonpointer.Escape(segment))
 	}
 	return pointer.String()
 }

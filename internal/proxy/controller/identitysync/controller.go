@@ -16,6 +16,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/kube/podidentity"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -76,7 +77,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}()
 
 	var reported []string
-	for pause(ctx) {
+	for sleep.For(ctx, pollInterval) {
 		missing := s.missing()
 		c.Metrics.missingCRDs.Set(float64(len(missing)))
 		if len(missing) > 0 && !slices.Equal(missing, reported) {
@@ -88,14 +89,6 @@ func (c *Controller) Run(ctx context.Context) {
 			c.sync(ctx, s)
 		}
 	}
-}
-
-func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pollInterval):
-	}
-	return ctx.Err() == nil
 }
 
 // syncer is the state of one unbroken stretch of syncing.
@@ -132,7 +125,7 @@ func (c *Controller) sync(ctx context.Context, from stores) {
 			s.work(ctx)
 		})
 	}
-	for pause(ctx) && s.usable() {
+	for sleep.For(ctx, pollInterval) && s.usable() {
 		c.Metrics.queueDepth.Set(float64(s.queue.Len()))
 	}
 	cancel()

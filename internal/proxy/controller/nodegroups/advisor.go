@@ -15,6 +15,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -46,7 +47,7 @@ func (a *Advisor) Run(ctx context.Context) {
 		if apierrors.IsForbidden(err) {
 			wait = forbiddenInterval
 		}
-		if !pause(ctx, wait) {
+		if !sleep.For(ctx, wait) {
 			return
 		}
 	}
@@ -66,7 +67,7 @@ func (a *Advisor) follow(ctx context.Context) error {
 	})()
 
 	var suspects sets.Set[types.UID]
-	for pause(ctx, adviceInterval) {
+	for sleep.For(ctx, adviceInterval) {
 		if err := from.groups.Refusal(); err != nil || from.groups.Synced() && from.groups.Len() == 0 {
 			return err
 		}

@@ -22,6 +22,7 @@ import (
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
 	"edgeproxy.io/edgeproxy/internal/proxy/controller/retry"
 	"edgeproxy.io/edgeproxy/internal/proxy/events"
+	"edgeproxy.io/edgeproxy/internal/sleep"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
@@ -56,7 +57,7 @@ func (c *Controller) Run(ctx context.Context) {
 	defer c.Metrics.missingCRD.Set(0)
 
 	wasMissing := false
-	for pause(ctx, pollInterval) {
+	for sleep.For(ctx, pollInterval) {
 		missing := from.groups.Synced() && !from.groups.Installed()
 		if missing && !wasMissing {
 			wasMissing = true
@@ -70,14 +71,6 @@ func (c *Controller) Run(ctx context.Context) {
 			wasMissing = false
 		}
 	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 type nameQueue = workqueue.TypedRateLimitingInterface[string]
@@ -139,7 +132,7 @@ func (c *Controller) sync(ctx context.Context, from stores, crdIsNew bool) {
 	for range statusWorkers {
 		running.Go(func() { s.work(ctx, s.statusQueue, "nodeGroup", s.syncGroup) })
 	}
-	for pause(ctx, pollInterval) && s.usable() {
+	for sleep.For(ctx, pollInterval) && s.usable() {
 		c.Metrics.queueDepth.Set(float64(s.changes.Len() + s.nodeQueue.Len() + s.statusQueue.Len()))
 	}
 	cancel()

@@ -4,10 +4,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 
 	"edgeproxy.io/edgeproxy/internal/kube/nodegroup"
+	"edgeproxy.io/edgeproxy/internal/kube/nodeready"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
@@ -57,9 +57,8 @@ func asNode(node *cache.Object) nodegroup.Node {
 	return nodegroup.Node{Name: node.Key().Name, Labels: node.Labels()}
 }
 
-// readiness reads the JSON in place, because decoding is too slow for a listener.
 func readiness(node *cache.Object) nodegroup.Readiness {
-	switch corev1.ConditionStatus(gjson.GetBytes(node.JSON(), `status.conditions.#(type=="Ready").status`).Str) {
+	switch nodeready.Status(node.JSON()) {
 	case corev1.ConditionTrue:
 		return nodegroup.Ready
 	case corev1.ConditionFalse:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-openapi/jsonpointer"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	strictjson "sigs.k8s.io/json"
@@ -151,7 +152,7 @@ func (p *editablePatch) set(value any, path ...string) {
 	}
 	var pointer strings.Builder
 	for _, name := range path {
-		pointer.WriteString("/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
+		pointer.WriteString("/" + jsonpointer.Escape(name))
 	}
 	p.operations = append(p.operations, map[string]any{"op": "add", "path": pointer.String(), "value": value})
 }

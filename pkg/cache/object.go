@@ -24,6 +24,7 @@ type Object struct {
 	version  uint64
 	nodeName string
 	encoding canon.Encoding
+	bodiless bool
 	// These are decoded at their first use, which few objects ever have.
 	labels, annotations atomic.Pointer[map[string]string]
 }
@@ -58,6 +59,9 @@ func (o *Object) Version() uint64 { return o.version }
 
 // NodeName returns spec.nodeName, if the object has one.
 func (o *Object) NodeName() string { return o.nodeName }
+
+// Whole reports whether the object has its body. See Store.Select.
+func (o *Object) Whole() bool { return !o.bodiless }
 
 // Labels returns the object's labels.
 func (o *Object) Labels() map[string]string { return o.decodeOnce(&o.labels, "labels") }

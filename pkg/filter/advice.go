@@ -44,7 +44,7 @@ func (c *Chain) Advise(req Request, trace []StepTrace) []Advice {
 	obj := req.Object
 	for _, s := range c.steps {
 		if selected, _ := s.selects(req.Target); selected {
-			for _, advice := range s.advise(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target}) {
+			for _, advice := range s.advise(obj, req.reader(s)) {
 				advice.Filter, advice.Message = s.Name, excerpt.Message(advice.Message)
 				all = append(all, advice)
 			}

@@ -100,6 +100,16 @@ type Request struct {
 	// Unrecorded leaves no trace of the run: the chain's observer is not called,
 	// and the node labels and annotations that it reads do not become protected.
 	Unrecorded bool
+
+	snapshot Snapshot // read in place of Cache's stores, if set
+}
+
+func (req Request) reader(s *step) *Reader {
+	r := &Reader{cache: req.Cache, snapshot: req.snapshot, step: s, resource: req.Resource, target: req.Target}
+	if r.snapshot == nil {
+		r.snapshot = liveStores{req.Cache}
+	}
+	return r
 }
 
 // Outcome is what a chain made of an object.
@@ -208,7 +218,7 @@ func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, ru
 		c.observe(Observation{Step: s.Name, Reused: 1})
 		return run
 	}
-	run := s.run(obj, &Reader{cache: req.Cache, step: s, resource: req.Resource, target: req.Target})
+	run := s.run(obj, req.reader(s))
 	if !req.Unrecorded {
 		c.protectedKeys.addReads(run.reads)
 		c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})

@@ -45,6 +45,7 @@ func appendNew[T comparable](list []T, item T) []T {
 // every read, also one that finds nothing, and is valid during one call of Apply.
 type Reader struct {
 	cache    *cache.Cache
+	snapshot Snapshot
 	step     *step
 	resource schema.GroupVersionResource
 	target   *Target
@@ -83,7 +84,7 @@ func (r *Reader) List(resource schema.GroupVersionResource, namespace string) []
 // ListLabelled is List for the objects whose label key has value.
 func (r *Reader) ListLabelled(resource schema.GroupVersionResource, namespace, key, value string) []*unstructured.Unstructured {
 	q := cache.Query{Namespace: namespace, Label: cache.LabelMatch{Key: key, Value: value}}
-	objects := r.record(fact{resourceQuery: resourceQuery{resource, q}, kind: factList}).List(q)
+	objects := r.record(fact{resourceQuery: resourceQuery{resource, q}, kind: factList}).List(resource, q)
 	decoded := make([]*unstructured.Unstructured, len(objects))
 	for i, o := range objects {
 		decoded[i] = r.cache.Decode(o)
@@ -102,7 +103,7 @@ func (r *Reader) NodesWithout(key string) sets.Set[string] {
 }
 
 func (r *Reader) nodes(match cache.LabelMatch) sets.Set[string] {
-	return r.record(fact{resourceQuery: resourceQuery{Nodes(), cache.Query{Label: match}}, kind: factMembers}).Names(match)
+	return r.record(fact{resourceQuery: resourceQuery{Nodes(), cache.Query{Label: match}}, kind: factMembers}).Names(Nodes(), match)
 }
 
 // ask records a question about the target node, and answers it.
@@ -112,9 +113,9 @@ func (r *Reader) ask(q question) answer {
 	return a
 }
 
-// record records a fact, and returns the store from which to read it. It panics
+// record records a fact, and returns the snapshot from which to read it. It panics
 // if the filter may not read that, which step.apply turns into the filter's error.
-func (r *Reader) record(f fact) *cache.Store {
+func (r *Reader) record(f fact) Snapshot {
 	byLabel := f.kind == factMembers || f.query.Label != cache.LabelMatch{}
 	if byLabel && f.query.Label.Key == "" {
 		panic("it read a label with an empty key")
@@ -122,15 +123,14 @@ func (r *Reader) record(f fact) *cache.Store {
 	if f.resource != Nodes() && !slices.Contains(r.step.spec.Reads, f.resource) {
 		panic(fmt.Sprintf("it read %s, which is not in its Spec.Reads", f.resource))
 	}
-	store := r.cache.Store(f.resource)
-	if store == nil {
+	if r.cache.Store(f.resource) == nil {
 		panic(fmt.Sprintf("it read %s, which is not cached", f.resource))
 	}
 	if r.facts == nil {
 		r.facts = make([]fact, 0, 4)
 	}
 	r.facts = append(r.facts, f)
-	return store
+	return r.snapshot
 }
 
 // Ref reads one object of the cluster. Prefer Exists, Label and Annotation to
@@ -145,7 +145,7 @@ func (ref Ref) read(kind factKind, key string) (fact, *cache.Object) {
 	if ref.query.Name == "" {
 		return f, nil
 	}
-	return f, ref.r.record(f).Get(cache.Key{Namespace: ref.query.Namespace, Name: ref.query.Name})
+	return f, ref.r.record(f).Get(ref.resource, cache.Key{Namespace: ref.query.Namespace, Name: ref.query.Name})
 }
 
 // Exists reports whether the object exists.

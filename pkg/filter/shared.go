@@ -12,12 +12,14 @@ import (
 // the node, and caches the results until something that they read changes. T is
 // the form in which the caller wants a result.
 //
-// It is not safe for concurrent use. Call its methods only while the cache is
-// frozen, and pass each of the cache's changes to Invalidate.
+// It is not safe for concurrent use. Pass each of the cache's changes to Advance
+// or Invalidate, and unless it reads from a Snapshot, call its methods only while
+// the cache is frozen.
 type Shared[T any] struct {
-	chain  *Chain
-	cache  *cache.Cache
-	finish Finish[T]
+	chain    *Chain
+	cache    *cache.Cache
+	snapshot Snapshot
+	finish   Finish[T]
 
 	entries map[*cache.Object]*entry[T]
 	results int
@@ -50,10 +52,21 @@ type result[T any] struct {
 	value        T
 	dependencies []*dependency[T]
 	applied      []*step
-	// general says that it is valid for every node with the same Chain.Signature.
-	general    bool
-	generation uint32 // of its last use
+	audience     Audience
+	generation   uint32 // of its last use
 }
+
+// Audience says which nodes are known to share a result.
+type Audience uint8
+
+const (
+	// OneNode means that every other node needs a lookup of its own.
+	OneNode Audience = iota
+	// SameSignature is every node with the same Chain.Signature. Such a result is called general.
+	SameSignature
+	// EveryNode means that no question about the node lies on the way to the result.
+	EveryNode
+)
 
 // dependency is a fact with the entries whose results have read it.
 type dependency[T any] struct {
@@ -73,6 +86,11 @@ func NewShared[T any](chain *Chain, c *cache.Cache, finish Finish[T]) *Shared[T]
 	}
 }
 
+// ReadFrom makes filters read a snapshot in place of the cache's stores. It must
+// include every change that has been passed to Advance, and by the next lookup
+// every change that it includes must have been passed.
+func (s *Shared[T]) ReadFrom(snapshot Snapshot) { s.snapshot = snapshot }
+
 // Len counts the cached results.
 func (s *Shared[T]) Len() int { return s.results }
 
@@ -86,7 +104,7 @@ func (s *Shared[T]) Get(resource schema.GroupVersionResource, source *cache.Obje
 // with the target's Chain.Signature. It runs no filter.
 func (s *Shared[T]) General(source *cache.Object, target *Target) (value T, ok bool) {
 	if e := s.entries[source]; e != nil {
-		if r := e.results.find(target); r != nil && r.general {
+		if r := e.results.find(target); r != nil && r.audience != OneNode {
 			return r.value, true
 		}
 	}
@@ -96,6 +114,13 @@ func (s *Shared[T]) General(source *cache.Object, target *Target) (value T, ok b
 // GetAll is Get for a number of nodes with the target's Chain.Signature. If the
 // result is not general it is the target's alone, and each of the others needs a Get.
 func (s *Shared[T]) GetAll(resource schema.GroupVersionResource, source *cache.Object, target *Target, nodes int) (value T, general bool) {
+	value, audience := s.Lookup(resource, source, target, nodes)
+	return value, audience != OneNode
+}
+
+// Lookup returns a node's result for an object, and which other nodes share it.
+// nodes is how many get it from this call unless it is for OneNode.
+func (s *Shared[T]) Lookup(resource schema.GroupVersionResource, source *cache.Object, target *Target, nodes int) (T, Audience) {
 	e := s.entries[source]
 	if e == nil {
 		e = &entry[T]{resource: resource, source: source}
@@ -105,14 +130,14 @@ func (s *Shared[T]) GetAll(resource schema.GroupVersionResource, source *cache.O
 	if r == nil {
 		r, reused = s.compute(e, target), 0
 	}
-	if r.general {
+	if r.audience != OneNode {
 		reused += nodes - 1
 	}
 	for _, step := range r.applied {
 		s.reuses[step.index] += reused
 	}
 	r.generation = s.generation
-	return r.value, r.general
+	return r.value, r.audience
 }
 
 // compute runs the chain, and caches the result with its dependencies.
@@ -122,7 +147,7 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 		if e.steps.object == nil {
 			e.steps.object = s.cache.Decode(e.source)
 		}
-		req := Request{Cache: s.cache, Resource: e.resource, Object: e.steps.object, Target: target}
+		req := Request{Cache: s.cache, Resource: e.resource, Object: e.steps.object, Target: target, snapshot: s.snapshot}
 		run = s.chain.run(req, &e.steps)
 		if run.watchOnly && run.Object != nil {
 			req.Direct = true
@@ -149,7 +174,11 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 		}
 	}
 	asked := e.results.insert(target, run.nodeReads, r)
-	r.general = s.chain.signatureCovers(e.resource.GroupResource(), asked)
+	if len(asked) == 0 {
+		r.audience = EveryNode
+	} else if s.chain.signatureCovers(e.resource.GroupResource(), asked) {
+		r.audience = SameSignature
+	}
 	s.results++
 	return r
 }
@@ -235,12 +264,24 @@ func (s *Shared[T]) removeDependent(d *dependency[T], e *entry[T]) {
 	s.countLabelKey(d.resourceQuery, -1)
 }
 
+// Forget drops an object's results.
+func (s *Shared[T]) Forget(source *cache.Object) {
+	if e := s.entries[source]; e != nil {
+		s.drop(e, func([]nodeRead, *result[T]) bool { return true })
+	}
+}
+
+// Advance is Invalidate, but results of c.Old that the change cannot alter, apart
+// from bookkeeping, may be carried over to c.New. If concerns is nil, every node
+// must look c.New up, and otherwise only those for which it is true.
+func (s *Shared[T]) Advance(c cache.Change) (stale Stale, concerns func(*Target) bool) {
+	return s.Invalidate(c), nil
+}
+
 // Invalidate drops the results that read something which the change alters, and
 // returns them. It drops those of the changed object too, but does not list them.
 func (s *Shared[T]) Invalidate(c cache.Change) Stale {
-	if e := s.entries[c.Old]; e != nil {
-		s.drop(e, func([]nodeRead, *result[T]) bool { return true })
-	}
+	s.Forget(c.Old)
 
 	var dependents map[*entry[T]]bool
 	keys := s.labelKeys[c.Resource]

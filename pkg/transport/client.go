@@ -52,7 +52,10 @@ type ClientOptions struct {
 	// Pipe, if set, takes each pipe from Session.OpenPipe, and must not block.
 	// Without it the link has no pipes in either direction.
 	Pipe func(io.ReadWriteCloser)
-	Log  *slog.Logger
+	// Intern, if set, is given the JSON of each received item, and returns equal bytes
+	// for the client to keep. With it, the clients of one process can share their copies.
+	Intern func([]byte) []byte
+	Log    *slog.Logger
 }
 
 // Client is the node's end of the link. It connects again whenever it must, and

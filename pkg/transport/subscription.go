@@ -188,6 +188,9 @@ func (conn *connection) handleChange(t recordType, body *scanner) error {
 		return nil
 	}
 	if changed && err == nil {
+		if item.JSON != nil && c.opts.Intern != nil {
+			item.JSON = c.opts.Intern(item.JSON)
+		}
 		conn.batch.add(t, item, body)
 	}
 	return err

@@ -190,6 +190,9 @@ func newProxy(opts Options) (p *proxy, err error) {
 	}
 	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Log: p.Log})
 	p.ledger = traffic.New(p.groupOf)
+	if !cfg.AccessRecheckEach {
+		p.access.Cache = p.cache
+	}
 	p.views = view.New(view.Options{
 		Cache: p.cache, Cluster: client, Access: p.access, Events: p.events, Ledger: p.ledger, Metrics: p.metrics,
 		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,

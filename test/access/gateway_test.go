@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -34,6 +35,7 @@ type gateway struct {
 	refusal  http.HandlerFunc // for those
 	requests []*http.Request
 	watches  map[*http.Request]context.CancelFunc
+	silenced string // a resource
 }
 
 func newGateway(t *testing.T) *gateway {
@@ -67,7 +69,36 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refusal(w, r)
 		return
 	}
+	if isWatch(r) {
+		w = watchWriter{w, g, path.Base(r.URL.Path)}
+	}
 	g.next.ServeHTTP(w, r.WithContext(ctx))
+}
+
+// watchWriter drops the events of a resource that is silenced.
+type watchWriter struct {
+	http.ResponseWriter
+	gateway  *gateway
+	resource string
+}
+
+func (w watchWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w watchWriter) Write(data []byte) (int, error) {
+	w.gateway.mu.Lock()
+	silenced := w.gateway.silenced == w.resource
+	w.gateway.mu.Unlock()
+	if silenced {
+		return len(data), nil
+	}
+	return w.ResponseWriter.Write(data)
+}
+
+// silenceWatches keeps a resource's watches open, and lets nothing more through.
+func (g *gateway) silenceWatches(resource string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.silenced = resource
 }
 
 // fail answers the requests that match with a code, or none if match is nil.

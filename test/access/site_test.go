@@ -51,7 +51,10 @@ func newSite(t *testing.T, config string, proxyRights ...rbacv1.PolicyRule) *sit
 		rig.Check(t, cluster.Grant(ctx, s.name, rig.User(s.account("proxy")), proxyRights...))
 	}
 	s.identity = rig.Must(rig.Must(cluster.WithToken(token))(t).Through(s.gateway.addr))(t)
-	s.proxy = cluster.NewProxy(t, rig.ProxyOptions{Config: "accessRecheck: 1s\n" + config, Kubeconfig: s.identity.Kubeconfig})
+	if !strings.Contains(config, "accessRecheck:") {
+		config = "accessRecheck: 1s\n" + config
+	}
+	s.proxy = cluster.NewProxy(t, rig.ProxyOptions{Config: config, Kubeconfig: s.identity.Kubeconfig})
 	s.link = rig.NewLink(t, s.proxy.Addr)
 	s.agent = s.proxy.NewAgent(t, rig.AgentOptions{Node: s.name, Servers: []string{s.link.Addr}})
 	return s

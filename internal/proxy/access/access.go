@@ -23,6 +23,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/certs"
 	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
 const (
@@ -48,14 +49,21 @@ type Action struct {
 
 // Checker reviews callers and actions.
 type Checker struct {
+	// Cache, if it is set before Run, saves reviews while something else has it follow pods.
+	Cache *cache.Cache
+
 	authentication, authorization rest.Interface
 
 	slots   *slots // for all reviews but rechecks
 	recheck time.Duration
 	log     *slog.Logger
 
-	mu     sync.Mutex
-	grants map[grantKey]*grant
+	mu                sync.Mutex // guards the rest. It is taken under the cache's lock
+	grantees          map[Caller]*grantee
+	grants, podGrants int // how many there are, and how many of those follow pods
+	schedule          schedule
+	rechecks, retries *queue
+	proof             proof
 }
 
 // New returns a Checker. recheck is the shortest interval at which Run reviews
@@ -68,7 +76,8 @@ func New(cluster *rest.Config, recheck time.Duration, log *slog.Logger) (*Checke
 	}
 	return &Checker{
 		authentication: authentication.RESTClient(), authorization: authorization.RESTClient(),
-		slots: newSlots(concurrentReviews, reviewsPerNode), recheck: recheck, log: log, grants: map[grantKey]*grant{},
+		slots: newSlots(concurrentReviews, reviewsPerNode), recheck: recheck, log: log, grantees: map[Caller]*grantee{},
+		rechecks: newQueue(recheckWorkers, rechecksPerNode), retries: newQueue(retryWorkers, retriesPerNode),
 	}, nil
 }
 
@@ -78,12 +87,20 @@ func Denied(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsU
 // Check asks the API server now. The error is a 401 or a 403 as the API server
 // would word it, its 429, or a 503.
 func (c *Checker) Check(ctx context.Context, caller Caller, action Action) error {
-	release, err := c.slots.acquire(ctx, caller)
-	if err != nil {
-		return unavailable(err)
-	}
-	defer release()
-	return c.check(ctx, caller, action)
+	_, err := c.checkInSlot(ctx, caller, action)
+	return err
+}
+
+// checkInSlot is Check, with the reason for which the action is allowed.
+func (c *Checker) checkInSlot(ctx context.Context, caller Caller, action Action) (reason string, _ error) {
+	err := c.inSlot(ctx, caller, func(ctx context.Context) (err error) {
+		reason, err = c.review(ctx, caller, action)
+		if Denied(err) {
+			reason, err = c.confirmDenial(ctx, caller, action)
+		}
+		return err
+	})
+	return reason, err
 }
 
 // Identify asks the API server whose a caller's token is. Its errors are those of Check.
@@ -97,7 +114,10 @@ func (c *Checker) Identify(ctx context.Context, caller Caller) (user authenticat
 
 // CheckUser is Check for someone who has been authenticated. caller only says whose share of the reviews it takes.
 func (c *Checker) CheckUser(ctx context.Context, caller Caller, user authenticationv1.UserInfo, action Action) error {
-	return c.inSlot(ctx, caller, func(ctx context.Context) error { return c.reviewUser(ctx, user, action) })
+	return c.inSlot(ctx, caller, func(ctx context.Context) error {
+		_, err := c.reviewUser(ctx, user, action)
+		return err
+	})
 }
 
 // inSlot runs one review in a slot of the caller's, and gives it reviewTimeout.
@@ -123,22 +143,16 @@ func (c *Checker) AuthenticatorFailure(ctx context.Context, caller Caller) error
 	})
 }
 
-// check is Check for one who has a slot.
-func (c *Checker) check(ctx context.Context, caller Caller, action Action) error {
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
-	if err := c.review(ctx, caller, action); !Denied(err) {
-		return err
-	}
-	// An API server that is still starting denies nearly everything, and a node
-	// erases what it is denied. So a denial counts only from a ready server.
+// confirmDenial reviews again. An API server that is still starting denies nearly
+// everything, and a node erases what it is denied. So a denial counts only from a ready server.
+func (c *Checker) confirmDenial(ctx context.Context, caller Caller, action Action) (reason string, _ error) {
 	var code int
 	err := c.authorization.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).StatusCode(&code).Error()
 	switch {
 	case apierrors.IsTooManyRequests(err):
-		return unavailable(err)
+		return "", unavailable(err)
 	case err != nil && (code == 0 || code >= http.StatusInternalServerError):
-		return apierrors.NewServiceUnavailable("the API server is not ready to review access")
+		return "", apierrors.NewServiceUnavailable("the API server is not ready to review access")
 	}
 	return c.review(ctx, caller, action)
 }
@@ -163,15 +177,15 @@ func submit(ctx context.Context, client rest.Interface, resource string, review 
 	return nil
 }
 
-func (c *Checker) review(ctx context.Context, caller Caller, action Action) error {
+func (c *Checker) review(ctx context.Context, caller Caller, action Action) (reason string, _ error) {
 	user, err := c.identify(ctx, caller)
 	if err != nil {
-		return err
+		return "", err
 	}
 	return c.reviewUser(ctx, user, action)
 }
 
-func (c *Checker) reviewUser(ctx context.Context, user authenticationv1.UserInfo, action Action) error {
+func (c *Checker) reviewUser(ctx context.Context, user authenticationv1.UserInfo, action Action) (reason string, _ error) {
 	spec := authorizationv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{},
 	}
@@ -186,13 +200,13 @@ func (c *Checker) reviewUser(ctx context.Context, user authenticationv1.UserInfo
 	review := &authorizationv1.SubjectAccessReview{Spec: spec}
 	switch err := submit(ctx, c.authorization, "subjectaccessreviews", review); {
 	case err != nil:
-		return err
+		return "", err
 	case review.Status.Allowed:
-		return nil
+		return review.Status.Reason, nil
 	case authoriserFailed(review.Status.EvaluationError):
-		return undecided("an authoriser of the API server fails: " + review.Status.EvaluationError)
+		return "", undecided("an authoriser of the API server fails: " + review.Status.EvaluationError)
 	default:
-		return action.forbidden(user.Username, review.Status.Reason)
+		return "", action.forbidden(user.Username, review.Status.Reason)
 	}
 }
 

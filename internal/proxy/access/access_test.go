@@ -22,6 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+
+	"edgeproxy.io/edgeproxy/pkg/cache"
 )
 
 const recheck = 30 * time.Second
@@ -37,7 +39,9 @@ type answers struct {
 	reviewCode     int
 	delay          time.Duration
 
-	evaluationError, tokenError string
+	reason, evaluationError, tokenError string
+
+	tokenExpired, podsUnlisted bool
 }
 
 // fixture is a running Checker and its API server, on synctest's clock.
@@ -47,8 +51,9 @@ type fixture struct {
 
 	mu                 sync.Mutex
 	answers            answers
-	exceptions         map[string]answers // for the access reviews in a namespace
+	exceptions         map[string]answers // for the access reviews in a namespace, or of NAMESPACE/NAME
 	reviews            []authorizationv1.SubjectAccessReviewSpec
+	tokenReviews       int
 	inFlight, mostSeen int
 	revoked            []error
 }
@@ -61,6 +66,7 @@ func run(t *testing.T, test func(*fixture)) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		f.checker.Cache = cache.New(nil, cache.Options{})
 		go f.checker.Run(t.Context())
 		test(f)
 	})
@@ -91,10 +97,16 @@ func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
 		if a.notReady {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
+	case "pods":
+		if a.podsUnlisted {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		_, err = w.WriteString(`{"metadata":{"resourceVersion":"1"}}`)
 	case "tokenreviews":
+		f.locked(func() { f.tokenReviews++ })
 		var review authenticationv1.TokenReview
 		err = json.NewDecoder(r.Body).Decode(&review)
-		review.Status.Authenticated = review.Spec.Token == "valid"
+		review.Status.Authenticated = review.Spec.Token == "valid" && !a.tokenExpired
 		review.Status.Error = a.tokenError
 		review.Status.User = authenticationv1.UserInfo{Username: "account", Groups: []string{"accounts"}, Extra: map[string]authenticationv1.ExtraValue{"pod": {"web"}}}
 		err = cmp.Or(err, json.NewEncoder(w).Encode(review))
@@ -104,7 +116,10 @@ func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
 		exception, excepted := answers{}, false
 		f.locked(func() {
 			f.reviews = append(f.reviews, review.Spec)
-			exception, excepted = f.exceptions[review.Spec.ResourceAttributes.Namespace]
+			object := review.Spec.ResourceAttributes
+			if exception, excepted = f.exceptions[object.Namespace]; !excepted {
+				exception, excepted = f.exceptions[object.Namespace+"/"+object.Name]
+			}
 		})
 		if excepted {
 			a = exception
@@ -114,7 +129,7 @@ func (f *fixture) RoundTrip(r *http.Request) (*http.Response, error) {
 				return nil, r.Context().Err()
 			}
 		}
-		review.Status.Allowed, review.Status.EvaluationError = !a.deny, a.evaluationError
+		review.Status.Allowed, review.Status.Reason, review.Status.EvaluationError = !a.deny, a.reason, a.evaluationError
 		w.WriteHeader(cmp.Or(a.reviewCode, http.StatusCreated))
 		err = cmp.Or(err, json.NewEncoder(w).Encode(review))
 	}
@@ -193,7 +208,10 @@ func TestAGrantIsCachedForOneCallerAndAction(t *testing.T) {
 		f.answer(answers{deny: true})
 		elsewhere := watchSecrets
 		elsewhere.Namespace = "other"
-		for _, key := range []grantKey{{Caller{Node: "edge-2"}, watchSecrets}, {Caller{Node: "edge-1", Token: "valid"}, watchSecrets}, {edge1, elsewhere}} {
+		for _, key := range []struct {
+			caller Caller
+			action Action
+		}{{Caller{Node: "edge-2"}, watchSecrets}, {Caller{Node: "edge-1", Token: "valid"}, watchSecrets}, {edge1, elsewhere}} {
 			if err := f.monitor(f.Context(), key.caller, key.action); !Denied(err) {
 				f.Errorf("%+v: got %v", key, err)
 			}
@@ -254,12 +272,33 @@ func TestTheLastAnswerStandsWhileReviewsFail(t *testing.T) {
 	})
 }
 
+func TestATokenIsReviewedOnceForAllItsGrants(t *testing.T) {
+	run(t, func(f *fixture) {
+		const grants = 5
+		for i := range grants {
+			f.mustMonitor(f.Context(), Caller{Node: "edge-1", Token: "valid"}, inNamespace("ns", i))
+			time.Sleep(2 * time.Second)
+		}
+		wantTokenReviews := func(want int) {
+			f.Helper()
+			f.locked(func() {
+				if f.tokenReviews != want {
+					f.Errorf("%d TokenReviews, want %d", f.tokenReviews, want)
+				}
+			})
+		}
+		f.after(2*recheck-grants*2*time.Second, 3*grants, 0)
+		wantTokenReviews(grants + 2)
+
+		f.answer(answers{tokenExpired: true})
+		f.after(recheck, 3*grants, grants)
+		wantTokenReviews(grants + 4)
+	})
+}
+
 func TestTheIntervalGrowsWithTheGrants(t *testing.T) {
 	for grants, want := range map[int]time.Duration{1: recheck, 1500: recheck, 3000: time.Minute, 20_000: 5 * time.Minute} {
-		c := &Checker{recheck: recheck, grants: map[grantKey]*grant{}}
-		for i := range grants {
-			c.grants[grantKey{caller: Caller{Node: strconv.Itoa(i)}}] = nil
-		}
+		c := &Checker{recheck: recheck, grants: grants}
 		if got := c.interval(); got != want {
 			t.Errorf("%d grants: got %s, want %s", grants, got, want)
 		}

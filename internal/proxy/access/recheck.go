@@ -2,15 +2,15 @@ package access
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Rechecks have slots of their own, so they never delay a new subscription.
+// Rechecks have shares of their own, so they never delay a new subscription.
 const (
 	recheckWorkers  = 8
 	rechecksPerNode = 2
@@ -19,99 +19,143 @@ const (
 	retriesPerNode = 2
 )
 
-// recheckQueue is a set of slots, and the round of rechecks that wait for them.
-type recheckQueue struct {
-	slots *slots
-	round round
-}
-
-// round ends when the API server fails a recheck. The next would fail too, so those
-// that wait give up, and their grants stay due.
-type round struct {
-	waiting context.Context
-	end     context.CancelFunc
-}
-
-func (q *recheckQueue) currentRound(ctx context.Context) round {
-	if q.round.waiting == nil || q.round.waiting.Err() != nil {
-		q.round.waiting, q.round.end = context.WithCancel(ctx)
-	}
-	return q.round
-}
-
 // Run rechecks the grants that are in use and forgets the others, until ctx ends.
 func (c *Checker) Run(ctx context.Context) {
-	var rechecks sync.WaitGroup
-	defer rechecks.Wait()
-	healthy := &recheckQueue{slots: newSlots(recheckWorkers, rechecksPerNode)}
-	failing := &recheckQueue{slots: newSlots(retryWorkers, retriesPerNode)}
-	start := func(q *recheckQueue, grants map[grantKey]*grant) {
-		round := q.currentRound(ctx)
-		for key, g := range grants {
-			rechecks.Go(func() { c.recheckGrant(ctx, q.slots, round, key, g) })
-		}
+	var running sync.WaitGroup
+	defer running.Wait()
+	tick := min(c.recheck, time.Second)
+	if c.Cache != nil {
+		defer c.Cache.Listen(c.observe)()
+		running.Go(func() { wait.UntilWithContext(ctx, c.renewProof, tick) })
 	}
 	wait.NonSlidingUntilWithContext(ctx, func(context.Context) {
-		dueHealthy, dueFailing := c.takeDue()
-		start(healthy, dueHealthy)
-		start(failing, dueFailing)
-	}, min(c.recheck, time.Second))
+		now := time.Now()
+		c.mu.Lock()
+		c.expireProof(now)
+		c.rechecks.paused, c.retries.paused = false, false
+		stale := now.Add(-c.interval())
+		due := c.takeDue(stale)
+		c.mu.Unlock()
+		c.dispatch(ctx, &running)
+		for _, e := range due {
+			c.plan(e, stale)
+			c.dispatch(ctx, &running)
+		}
+	}, tick)
 }
 
-// takeDue returns the grants that need a recheck, and marks them as queued.
-func (c *Checker) takeDue() (healthy, failing map[grantKey]*grant) {
+// dispatch starts the rechecks for which there is room. Each calls it again at its end.
+func (c *Checker) dispatch(ctx context.Context, running *sync.WaitGroup) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	healthy, failing = map[grantKey]*grant{}, map[grantKey]*grant{}
-	stale := time.Now().Add(-c.interval())
-	for key, g := range c.grants {
-		switch {
-		case g.checked.After(stale):
-		case len(g.users) == 0:
-			delete(c.grants, key)
-		case g.queued:
-		case g.failing:
-			g.queued, failing[key] = true, g
-		default:
-			g.queued, healthy[key] = true, g
+	for _, q := range []*queue{c.rechecks, c.retries} {
+		for ctx.Err() == nil {
+			r, next := q.take()
+			if r == nil {
+				break
+			}
+			if len(next.grant.users) == 0 { // they left while it waited
+				q.done(r)
+				c.dequeue(r.grantee, next.grant)
+				c.dequeue(r.grantee, next.standsFor...)
+				continue
+			}
+			running.Go(func() {
+				result := c.runRecheck(ctx, r, next.grant.action)
+				for _, revoke := range c.record(q, r, next, result) {
+					(*revoke)(result.err)
+				}
+				c.dispatch(ctx, running)
+			})
 		}
 	}
-	return healthy, failing
 }
 
-func (c *Checker) recheckGrant(ctx context.Context, slots *slots, round round, key grantKey, g *grant) {
-	release, err := slots.acquire(round.waiting, key.caller)
-	if err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+// dequeue puts grants back on the schedule. It needs the lock.
+func (c *Checker) dequeue(e *grantee, grants ...*grant) {
+	for _, g := range grants {
 		g.queued = false
-		return
+		c.schedule.include(e, g.checked)
 	}
-	asked := time.Now()
-	err = c.check(ctx, key.caller, key.action)
-	failed := err != nil && !Denied(err)
-	if failed {
-		c.log.Debug("cannot recheck access; the earlier answer stands", "node", key.caller.Node, "error", err)
-	}
-	// A failing authoriser may concern this grant alone.
-	serverFailed := failed && !isUndecided(err)
-	if serverFailed {
-		round.end()
-	}
-	release()
+}
 
-	var revoked []*func(error)
+// outcome is the API server's answer as of asked.
+type outcome struct {
+	asked  time.Time
+	reason string
+	err    error
+}
+
+func (c *Checker) runRecheck(ctx context.Context, r *round, action Action) outcome {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	caller, result := r.grantee.caller, outcome{asked: time.Now()}
+	if caller.Token == "" {
+		result.reason, result.err = c.review(ctx, caller, action)
+	} else if result.err = c.identifyOnce(ctx, r); result.err == nil {
+		result.asked = r.identified
+		result.reason, result.err = c.reviewUser(ctx, *r.user, action)
+	}
+	if Denied(result.err) {
+		result.reason, result.err = c.confirmDenial(ctx, caller, action)
+	}
+	if result.err != nil && !Denied(result.err) {
+		c.log.Debug("cannot recheck access; the earlier answer stands", "node", caller.Node, "error", result.err)
+	}
+	return result
+}
+
+func (c *Checker) identifyOnce(ctx context.Context, r *round) error {
+	if r.user != nil {
+		return nil
+	}
+	r.identified = time.Now()
+	user, err := c.identify(ctx, r.grantee.caller)
+	if err == nil {
+		r.user = &user
+	}
+	return err
+}
+
+// record ends a recheck, and returns the users to revoke.
+func (c *Checker) record(q *queue, r *round, done task, result outcome) (revoked []*func(error)) {
 	c.mu.Lock()
-	g.queued, g.failing = false, failed
-	if !serverFailed {
-		g.checked = asked
+	defer c.mu.Unlock()
+	q.done(r)
+	e, g := r.grantee, done.grant
+	if !slices.Contains(e.grants, g) { // it went with its token
+		return nil
 	}
-	if Denied(err) && c.grants[key] == g {
-		delete(c.grants, key)
-		revoked = slices.Collect(maps.Keys(g.users))
+	g.failing = result.err != nil
+	switch {
+	case apierrors.IsUnauthorized(result.err):
+		return c.remove(e, func(*grant) bool { return true })
+	case Denied(result.err):
+		revoked = c.remove(e, func(other *grant) bool { return other == g })
+	case result.err == nil:
+		c.setFollowsPods(g, followsPods(e.caller, g.action, result.reason))
+		fallthrough
+	case isUndecided(result.err): // a failing authoriser may concern this grant alone
+		g.reviewed, g.checked, g.vouched = result.asked, result.asked, false
+		c.dequeue(e, g)
+	default:
+		q.paused = true
+		c.dequeue(e, g)
 	}
-	c.mu.Unlock()
-	for _, revoke := range revoked {
-		(*revoke)(err)
+
+	if result.err == nil && g.followsPods {
+		for _, other := range done.standsFor {
+			if other.vouched {
+				other.checked = result.asked
+			}
+		}
+		c.dequeue(e, done.standsFor...)
+		return nil
 	}
+	each := make([]task, len(done.standsFor))
+	for i, other := range done.standsFor {
+		each[i].grant = other
+	}
+	q.add(e, each)
+	return revoked
 }

@@ -10,11 +10,15 @@ import (
 // A review takes a slot in each share that it belongs to, the narrowest first. So
 // few of one caller's reviews ever queue where others do, however many it has.
 type slots struct {
-	total, perNode int
+	limits limits
 
 	mu     sync.Mutex
 	shares map[shareKey]*share // those in use
 }
+
+// limits give a node perNode slots, and its pods as many. One pod may take half
+// of those, and all pods together half of total.
+type limits struct{ total, perNode int }
 
 type shareKind int
 
@@ -36,13 +40,11 @@ type share struct {
 	users int           // who have a slot or wait for one; guarded by slots.mu
 }
 
-// newSlots gives a node perNode slots, and its pods as many. One pod may take half
-// of those, and all pods together half of total.
 func newSlots(total, perNode int) *slots {
-	return &slots{total: total, perNode: perNode, shares: map[shareKey]*share{}}
+	return &slots{limits: limits{total, perNode}, shares: map[shareKey]*share{}}
 }
 
-func (s *slots) size(kind shareKind) int {
+func (s limits) size(kind shareKind) int {
 	switch kind {
 	case onePod:
 		return max(s.perNode/2, 1)
@@ -55,13 +57,17 @@ func (s *slots) size(kind shareKind) int {
 	}
 }
 
+// sharesOf returns a caller's shares, the narrowest first.
+func sharesOf(caller Caller) []shareKey {
+	if caller.Token == "" {
+		return []shareKey{{oneNode, caller}, {kind: everyone}}
+	}
+	return []shareKey{{onePod, caller}, {podsOfOneNode, Caller{Node: caller.Node}}, {kind: allPods}, {kind: everyone}}
+}
+
 // acquire waits for a slot until ctx ends.
 func (s *slots) acquire(ctx context.Context, caller Caller) (release func(), err error) {
-	keys := []shareKey{{oneNode, caller}, {kind: everyone}}
-	if caller.Token != "" {
-		keys = []shareKey{{onePod, caller}, {podsOfOneNode, Caller{Node: caller.Node}}, {kind: allPods}, {kind: everyone}}
-	}
-	taken := 0
+	keys, taken := sharesOf(caller), 0
 	release = func() {
 		for _, key := range keys[:taken] {
 			s.leave(key, true)
@@ -86,7 +92,7 @@ func (s *slots) join(key shareKey) *share {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shares[key] == nil {
-		s.shares[key] = &share{taken: make(chan struct{}, s.size(key.kind))}
+		s.shares[key] = &share{taken: make(chan struct{}, s.limits.size(key.kind))}
 	}
 	s.shares[key].users++
 	return s.shares[key]

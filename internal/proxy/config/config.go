@@ -56,6 +56,8 @@ type Config struct {
 	ForgetNodesAfter metav1.Duration `json:"forgetNodesAfter" doc:"How long the state and metric series of a disconnected node are kept."`
 	AccessRecheck    metav1.Duration `json:"accessRecheck" doc:"The shortest interval at which a subscription's access is checked again."`
 
+	AccessRecheckEach bool `json:"accessRecheckEach" doc:"Whether each of a node's Secrets and ConfigMaps is reviewed in every interval, although its pods are unchanged. Set it if an authorisation webhook decides on those by name."`
+
 	Metrics     Metrics     `json:"metrics" doc:"What the metrics say about nodes."`
 	Limits      Limits      `json:"limits" doc:"Bounds on the work that nodes can cause."`
 	Tunnel      Tunnel      `json:"tunnel" doc:"The way from the API server to kubelets behind NAT."`

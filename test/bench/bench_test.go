@@ -21,7 +21,8 @@ import (
 func TestTinyRun(t *testing.T) {
 	var table strings.Builder
 	profiles := t.TempDir()
-	args := strings.Fields("-nodes 40 -updates 4 -pods 50 -agent-services 20 -rest 0 -profile")
+	args := strings.Fields("-nodes 40 -updates 4 -pods 50 -services 10,20 -pods-per-node 2 -window 1s -direct-window 500ms " +
+		"-large-endpoints 200 -ballast 10 -rest 0 -profile")
 	rig.Check(t, run(t.Context(), append(args, profiles), &table, t.Output()))
 	t.Log("\n" + table.String())
 	for _, want := range []string{
@@ -31,13 +32,18 @@ func TestTinyRun(t *testing.T) {
 		"| Storm: lists sent to the API server | 40 | 0 |",
 		"| Storm: objects sent again | 40 | 0 |",
 		"| Storm after a proxy restart: objects sent again | 40 | 0 |",
-		"| First sync: ", "| Reconnect with 1 ", "| Reconnect with 20 ", "| Pods: live heap of the cache |", "| Agent with 20 ",
+		"| Fleet: subscriptions | 40 | 440 |",
+		"| Large Service: nodes sent each flip | 8 | 2 | 8 |",
+		"| Large Service: nodes sent each flip with the fallback | 8 | 6 | 8 |",
+		"| Fleet: bytes per node", "| Many Services, 20: live heap per further node", "| Many Services, 20 over 10: ",
+		"| Slow rule: ", "| Ballast: a node's failover", "| Ballast: a reset",
+		"| First sync: ", "| Reconnect with 10 ", "| Reconnect with 20 ", "| Pods: live heap of the cache |", "| Agent with 20 ",
 	} {
 		if !strings.Contains(table.String(), want) {
 			t.Errorf("the table lacks %q", want)
 		}
 	}
-	for _, name := range []string{"40-flip.cpu", "40-flip.heap", "40-restart.cpu", "1-agent.heap"} {
+	for _, name := range []string{"40-flip.cpu", "40-flip.heap", "40-restart.cpu", "40-agent-20.heap", "40-fleet.cpu", "40-services-20-reload.cpu", "8-large-fallback.cpu", "8-ballast.heap"} {
 		if data := rig.Must(os.ReadFile(filepath.Join(profiles, name+".pprof")))(t); !strings.HasPrefix(string(data), "\x1f\x8b") {
 			t.Errorf("%s is not a profile: %.40q", name, data)
 		}
@@ -64,7 +70,7 @@ func TestTruthRejectsWrongCopies(t *testing.T) {
 		for _, c := range copies {
 			held[types.NamespacedName{Namespace: c.Namespace, Name: c.Name}] = rig.Must(json.Marshal(c))(t)
 		}
-		return truth.check(n, held)
+		return truth.check(n, "", held)
 	}
 	a, b := node{name: "a", group: "north"}, node{name: "b", group: "south"}
 	rig.Check(t, check(a, slice(near)))
@@ -80,6 +86,13 @@ func TestTruthRejectsWrongCopies(t *testing.T) {
 		if err == nil {
 			t.Errorf("a copy that is %s passed", fault)
 		}
+	}
+
+	truth.fallsBack = map[string]bool{"web": true}
+	truth.served = map[groupKey]bool{{"north", serviceOf(slice())}: true}
+	rig.Check(t, check(b, slice(near, far)))
+	if check(a, slice(near, far)) == nil || check(b, slice(far)) == nil {
+		t.Error("a copy passed that has the fallback in the wrong group")
 	}
 }
 
@@ -108,7 +121,7 @@ func TestPercentile(t *testing.T) {
 }
 
 func TestBadFlags(t *testing.T) {
-	for _, args := range []string{"-nodes 0", "-nodes 10,x", "-workloads flop", "-updates 0", "-pods -1", "flip"} {
+	for _, args := range []string{"-nodes 0", "-nodes 10,x", "-workloads flop", "-updates 0", "-pods -1", "-services 0", "-pods-per-node 1", "-window 0", "-large-endpoints 5", "flip"} {
 		if _, err := parseOptions(strings.Fields(args), io.Discard); err == nil {
 			t.Errorf("%s was accepted", args)
 		}

@@ -3,15 +3,12 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
+	"maps"
 	"net"
 	"net/http/httptrace"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/tidwall/gjson"
-	"k8s.io/apimachinery/pkg/types"
 
 	"edgeproxy.io/edgeproxy/pkg/transport"
 	"edgeproxy.io/edgeproxy/test/rig"
@@ -26,8 +23,9 @@ type edgeFleet struct {
 	*site
 	meter
 	inbox
-	proxy   *rig.Proxy
-	members []*edgeNode
+	proxy     *rig.Proxy
+	members   []*edgeNode
+	catalogue catalogue
 	// upgraded is the meter's count when a websocket handshake last ended.
 	upgraded atomic.Int64
 	dials    atomic.Int64
@@ -38,9 +36,10 @@ type edgeFleet struct {
 }
 
 type edgeNode struct {
+	addr     string // where it connects
 	client   *transport.Client
 	conn     atomic.Pointer[meteredConn]
-	replicas map[resource]*replica
+	replicas []*replica
 }
 
 // newEdgeFleet returns the first n nodes. They connect when they first watch.
@@ -50,15 +49,19 @@ func (s *site) newEdgeFleet(ctx context.Context, proxy *rig.Proxy, n int) *edgeF
 	// can be read, all of it has been counted.
 	trace := &httptrace.ClientTrace{GotFirstResponseByte: func() { f.upgraded.Store(f.bytes.Load()) }}
 	f.life, f.end = context.WithCancel(httptrace.WithClientTrace(ctx, trace))
-	for range n {
-		f.members = append(f.members, &edgeNode{replicas: map[resource]*replica{}})
-	}
+	f.addMembers(n)
 	return f
 }
 
+func (f *edgeFleet) addMembers(total int) {
+	for len(f.members) < total {
+		f.members = append(f.members, &edgeNode{addr: f.proxy.Addr})
+	}
+}
+
 // throughProxy runs play on the first n nodes, behind a proxy of their own.
-func (s *site) throughProxy(ctx context.Context, n int, play func(*edgeFleet) error) error {
-	proxy, err := s.startProxy(ctx)
+func (s *site) throughProxy(ctx context.Context, n int, setup proxySetup, play func(*edgeFleet) error) error {
+	proxy, err := s.startProxy(ctx, setup)
 	if err != nil {
 		return err
 	}
@@ -86,7 +89,8 @@ func (f *edgeFleet) phase(ctx context.Context, name string, run func() error) er
 func (f *edgeFleet) connect(i int) (err error) {
 	member := f.members[i]
 	member.client, err = transport.NewClient(transport.ClientOptions{
-		Servers: []string{"wss://" + f.proxy.Addr},
+		Servers: []string{"wss://" + member.addr},
+		Intern:  f.catalogue.intern,
 		TLS:     func() (*tls.Config, error) { return f.nodes[i].tls, nil },
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := f.dial(ctx, network, address)
@@ -104,20 +108,43 @@ func (f *edgeFleet) connect(i int) (err error) {
 	return err
 }
 
-func (f *edgeFleet) watch(ctx context.Context, r resource) error {
-	return f.each(ctx, "edgeproxy: first sync of "+string(r), len(f.members), concurrentConnects, func(ctx context.Context, i int) error {
+func (f *edgeFleet) do(ctx context.Context, node int, request transport.Request) (transport.Response, error) {
+	return f.members[node].client.Do(ctx, request)
+}
+
+func (f *edgeFleet) watch(ctx context.Context, p plan) error {
+	return f.watchOn(ctx, 0, len(f.members), p)
+}
+
+// grow adds nodes until there are total, and has the new ones watch.
+func (f *edgeFleet) grow(ctx context.Context, total int, p plan) error {
+	first := len(f.members)
+	f.addMembers(total)
+	return f.watchOn(ctx, first, len(f.members), p)
+}
+
+// watchOn is watch for the nodes from first up to, but without, end.
+func (f *edgeFleet) watchOn(ctx context.Context, first, end int, p plan) error {
+	return f.each(ctx, "edgeproxy: first sync", end-first, concurrentConnects, func(ctx context.Context, i int) error {
+		i += first
 		member := f.members[i]
 		if member.client == nil {
 			if err := f.connect(i); err != nil {
 				return err
 			}
 		}
-		sink := &replica{fleet: f, node: i, synced: make(chan struct{}, 1), held: map[types.NamespacedName][]byte{}}
-		member.replicas[r] = sink
-		member.client.Subscribe(transport.SubscribeOptions{
-			Query: transport.Query{Resource: r.qualified(), FieldSelector: r.selector(f.nodes[i].name)}, Sink: sink,
-		})
-		return await(ctx, sink.synced)
+		for _, w := range p(i) {
+			sink := &replica{watch: w, fleet: f, index: i, news: make(chan struct{}, 1), held: holdings{}}
+			member.replicas = append(member.replicas, sink)
+			query := transport.Query{Resource: w.resource.qualified(), Namespace: w.namespace, LabelSelector: w.labels, FieldSelector: w.fieldSelector()}
+			member.client.Subscribe(transport.SubscribeOptions{Query: query, Token: f.nodes[i].tokens[w.caller], Sink: sink})
+		}
+		for _, replica := range member.replicas {
+			if _, err := replica.awaitSyncAfter(ctx, time.Time{}); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
@@ -142,11 +169,11 @@ func (f *edgeFleet) resync(ctx context.Context, breakLinks func() error) (time.D
 
 // lastSyncAfter waits until every subscription has synced since a given time.
 func (f *edgeFleet) lastSyncAfter(ctx context.Context, began time.Time) (last time.Time, err error) {
-	for i, member := range f.members {
-		for r, replica := range member.replicas {
+	for _, member := range f.members {
+		for _, replica := range member.replicas {
 			at, err := replica.awaitSyncAfter(ctx, began)
 			if err != nil {
-				return last, fmt.Errorf("%s did not sync %s again: %w", f.nodes[i].name, r, err)
+				return last, err
 			}
 			if at.After(last) {
 				last = at
@@ -162,70 +189,24 @@ func (f *edgeFleet) verify(ctx context.Context, r resource) error {
 	if err != nil {
 		return err
 	}
+	type view struct{ group, selection string }
+	passed := map[view]holdings{}
 	for i, member := range f.members {
-		replica := member.replicas[r]
-		replica.mu.Lock()
-		err := truth.check(f.nodes[i], replica.held)
-		replica.mu.Unlock()
-		if err != nil {
-			return err
+		for _, replica := range member.replicas {
+			if replica.resource != r {
+				continue
+			}
+			v := view{f.nodes[i].group, replica.selection()}
+			replica.mu.Lock()
+			if same, checked := passed[v]; !checked || !maps.Equal(same, replica.held) {
+				err = truth.check(f.nodes[i], v.selection, f.catalogue.resolve(replica.held))
+				passed[v] = maps.Clone(replica.held)
+			}
+			replica.mu.Unlock()
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
-}
-
-// replica is a node's copy of one resource.
-type replica struct {
-	fleet  *edgeFleet
-	node   int
-	synced chan struct{}
-
-	mu       sync.Mutex
-	held     map[types.NamespacedName][]byte
-	syncedAt time.Time
-}
-
-// Update implements transport.Sink.
-func (r *replica) Update(update transport.Update) {
-	at := time.Now()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, item := range update.Items {
-		if item.JSON == nil {
-			delete(r.held, item.Key)
-		} else {
-			r.held[item.Key] = item.JSON
-		}
-		if !r.syncedAt.IsZero() {
-			r.fleet.deliver(r.node, arrival{at, gjson.GetBytes(item.JSON, "metadata.resourceVersion").Str})
-		}
-	}
-	if update.Synced {
-		r.syncedAt = at
-		select {
-		case r.synced <- struct{}{}:
-		default:
-		}
-	}
-}
-
-// Failed implements transport.Sink.
-func (r *replica) Failed(err error) {
-	if !transport.Transient(err) {
-		r.fleet.fail(fmt.Errorf("the proxy refused %s: %w", nodeName(r.node), err))
-	}
-}
-
-func (r *replica) awaitSyncAfter(ctx context.Context, t time.Time) (time.Time, error) {
-	for {
-		r.mu.Lock()
-		at := r.syncedAt
-		r.mu.Unlock()
-		if at.After(t) {
-			return at, nil
-		}
-		if err := await(ctx, r.synced); err != nil {
-			return at, err
-		}
-	}
 }

@@ -8,49 +8,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"edgeproxy.io/edgeproxy/pkg/transport"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
-// resource is what nodes watch. Of pods, each watches its own.
-type resource string
-
-const (
-	endpointSlices resource = "endpointslices"
-	services       resource = "services"
-	pods           resource = "pods"
-)
-
-func (r resource) qualified() schema.GroupVersionResource {
-	if r == endpointSlices {
-		return discoveryv1.SchemeGroupVersion.WithResource(string(r))
-	}
-	return corev1.SchemeGroupVersion.WithResource(string(r))
-}
-
-func (r resource) path() string {
-	if r == endpointSlices {
-		return "/apis/discovery.k8s.io/v1/" + string(r)
-	}
-	return "/api/v1/" + string(r)
-}
-
-func (r resource) selector(node string) string {
-	if r == pods {
-		return "spec.nodeName=" + node
-	}
-	return ""
-}
-
 // fleet is a site's nodes, connected to the proxy or to the API server.
 type fleet interface {
-	// watch returns when every node holds the resource and follows its changes.
-	watch(context.Context, resource) error
-	// verify compares every node's copy with what it should be.
+	// watch returns when every node holds what its watches select, and follows the changes.
+	watch(context.Context, plan) error
+	// verify compares every node's copies of a resource with what they should be.
 	verify(context.Context, resource) error
+	// do sends a request as a node.
+	do(ctx context.Context, node int, request transport.Request) (transport.Response, error)
 	// audience returns the nodes that must get an update which some need.
 	audience(r resource, needers []int) []int
 	// phase runs a part of a workload, with profiles if they are wanted.
@@ -166,4 +135,14 @@ func span(first, end int) []int {
 		numbers = append(numbers, i)
 	}
 	return numbers
+}
+
+// awaitVerified waits until the last writes have reached every node.
+func awaitVerified(ctx context.Context, f fleet, resources ...resource) error {
+	for _, r := range resources {
+		if err := f.server().Await(ctx, func() error { return f.verify(ctx, r) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

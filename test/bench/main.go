@@ -30,17 +30,24 @@ func main() {
 	}
 }
 
-const allWorkloads = "flip,storm,broadcast,pods,reconnect,agent"
+const allWorkloads = "fleet,services,reconnect,agent,slow,large,ballast,flip,storm,broadcast,pods"
 
 type options struct {
-	sizes         []int
-	workloads     []string
-	updates       int
-	pods          int
-	directLimit   int
-	agentServices int
-	rest          time.Duration
-	profileDir    string
+	sizes                []int
+	workloads            []string
+	binary               string
+	groupSize            int
+	services             []int
+	podsPerNode          int
+	churn                int
+	window, directWindow time.Duration
+	updates              int
+	pods                 int
+	largeEndpoints       int
+	ballast              int
+	directLimit          int
+	rest                 time.Duration
+	profileDir           string
 }
 
 func (o options) runs(workloads ...string) bool {
@@ -52,11 +59,19 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags.SetOutput(usage)
 	sizes := flags.String("nodes", "1000", "the numbers of nodes, such as 100,1000,10000; each gets a new cluster")
 	workloads := flags.String("workloads", allWorkloads, "the workloads to run")
+	flags.StringVar(&o.binary, "binary", "", "run this `program` as the proxy and the agent, in place of a build of the checkout")
+	flags.IntVar(&o.groupSize, "group-size", 20, "nodes in a group")
+	serviceCounts := flags.String("services", "1000,10000", "the numbers of Services in services, reconnect and agent; fleet and slow take the smallest")
+	flags.IntVar(&o.podsPerNode, "pods-per-node", 30, "pods on each node in fleet, at least 2")
+	flags.IntVar(&o.churn, "churn", 6, "changes a minute to Services and slices in fleet")
+	flags.DurationVar(&o.window, "window", longestRecheck, "how long fleet is measured through the proxy")
+	flags.DurationVar(&o.directWindow, "direct-window", 2*time.Minute, "how long fleet is measured with direct watches, and with none")
+	flags.IntVar(&o.largeEndpoints, "large-endpoints", 5000, fmt.Sprintf("endpoints in large, in slices of %d; it has four nodes for each slice", flipEndpoints))
+	flags.IntVar(&o.ballast, "ballast", 5000, "unused Secrets in ballast")
 	flags.IntVar(&o.updates, "updates", 100, fmt.Sprintf("measured updates in each workload; pods makes %d times as many", podUpdateFactor))
 	flags.IntVar(&o.pods, "pods", 20000, "pods in the pods workload")
 	flags.IntVar(&o.directLimit, "direct-limit", 1000, "measure no direct watches above this number of nodes")
-	flags.IntVar(&o.agentServices, "agent-services", 1000, "Services in the agent workload, and in the larger reconnect")
-	flags.DurationVar(&o.rest, "rest", 6*time.Second, "the wait before links are dropped or the agent's memory is read")
+	flags.DurationVar(&o.rest, "rest", 6*time.Second, "the wait before links are dropped, memory is read or a window begins")
 	flags.StringVar(&o.profileDir, "profile", "", "write CPU and heap profiles of each phase to this `folder`, which disturbs the figures")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -64,15 +79,12 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	if flags.NArg() > 0 {
 		return o, fmt.Errorf("unexpected argument %q; see -help", flags.Arg(0))
 	}
-	for size := range strings.SplitSeq(*sizes, ",") {
-		n, err := strconv.Atoi(strings.TrimSpace(size))
-		if err != nil || n < 1 {
-			return o, fmt.Errorf("-nodes: %q is not a positive number", size)
-		}
-		o.sizes = append(o.sizes, n)
+	if o.sizes, err = parseSizes("-nodes", *sizes); err != nil {
+		return o, err
 	}
-	slices.Sort(o.sizes)
-	o.sizes = slices.Compact(o.sizes)
+	if o.services, err = parseSizes("-services", *serviceCounts); err != nil {
+		return o, err
+	}
 	for workload := range strings.SplitSeq(*workloads, ",") {
 		workload = strings.TrimSpace(workload)
 		if !slices.Contains(strings.Split(allWorkloads, ","), workload) {
@@ -80,13 +92,33 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 		}
 		o.workloads = append(o.workloads, workload)
 	}
-	if min(o.updates, o.pods, o.agentServices) < 1 {
-		return o, errors.New("-updates, -pods and -agent-services must each be at least 1")
+	switch {
+	case min(o.updates, o.pods, o.groupSize, o.ballast) < 1:
+		return o, errors.New("-updates, -pods, -group-size and -ballast must each be at least 1")
+	case o.podsPerNode < 2:
+		return o, errors.New("-pods-per-node must be at least 2, for kube-proxy and CoreDNS")
+	case o.largeEndpoints < flipEndpoints:
+		return o, fmt.Errorf("-large-endpoints must be at least %d", flipEndpoints)
+	case min(o.window, o.directWindow) <= 0 || o.churn < 0:
+		return o, errors.New("-window and -direct-window must be positive, and -churn not negative")
 	}
 	if o.profileDir != "" {
 		err = os.MkdirAll(o.profileDir, 0o755)
 	}
 	return o, err
+}
+
+// parseSizes returns the distinct numbers of a list, in rising order.
+func parseSizes(name, list string) (sizes []int, _ error) {
+	for size := range strings.SplitSeq(list, ",") {
+		n, err := strconv.Atoi(strings.TrimSpace(size))
+		if err != nil || n < 1 {
+			return nil, fmt.Errorf("%s: %q is not a positive number", name, size)
+		}
+		sizes = append(sizes, n)
+	}
+	slices.Sort(sizes)
+	return slices.Compact(sizes), nil
 }
 
 // bench is one run of the program.
@@ -95,8 +127,6 @@ type bench struct {
 	report
 	began    time.Time
 	progress io.Writer
-	// podCPU is the proxy's CPU time per pod update, by number of nodes.
-	podCPU map[int]float64
 }
 
 func (b *bench) logf(format string, args ...any) {
@@ -108,7 +138,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	b := &bench{options: o, began: time.Now(), progress: stderr, podCPU: map[int]float64{}}
+	b := &bench{options: o, began: time.Now(), progress: stderr}
 	if err := b.measure(ctx); err != nil {
 		// A long run keeps what it has, but not where it could pass for a result.
 		if len(b.rows) > 0 {
@@ -120,17 +150,33 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return err
 }
 
+// measure gives a cluster to each set of workloads whose objects would disturb the others.
 func (b *bench) measure(ctx context.Context) error {
 	for _, n := range b.sizes {
-		if !b.runs("flip", "storm", "broadcast", "pods") {
-			break
-		}
-		if err := b.onSite(ctx, n, (*site).measureServices, (*site).measurePods); err != nil {
+		if err := b.measureAt(ctx, evenLayout(n, b.groupSize)); err != nil {
 			return fmt.Errorf("with %d nodes: %w", n, err)
 		}
 	}
-	if !b.runs("reconnect", "agent") {
+	if !b.runs("ballast", "large") {
 		return nil
 	}
-	return b.onSite(ctx, 1, (*site).measureOneNode)
+	return b.onSite(ctx, largeLayout(b.largeEndpoints), (*site).bindNodeProxier, (*site).measureLarge, (*site).measureBallast)
+}
+
+func (b *bench) measureAt(ctx context.Context, l layout) error {
+	if b.runs("fleet") {
+		if err := b.onSite(ctx, l, (*site).createAccounts, (*site).measureFleet); err != nil {
+			return err
+		}
+	}
+	// What does not depend on the number of nodes runs only with the fewest.
+	if b.runs("services") || l.size == b.sizes[0] && b.runs("reconnect", "agent", "slow") {
+		if err := b.onSite(ctx, l, (*site).createAccounts, (*site).measureManyServices); err != nil {
+			return err
+		}
+	}
+	if !b.runs("flip", "storm", "broadcast", "pods") {
+		return nil
+	}
+	return b.onSite(ctx, l, (*site).bindNodeProxier, (*site).measureServices, (*site).measurePods)
 }

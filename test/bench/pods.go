@@ -10,30 +10,29 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// podUpdateFactor makes up for how cheap a pod's update is beside the noise.
-const podUpdateFactor = 5
+const (
+	// podUpdateFactor makes up for how cheap a pod's update is beside the noise.
+	podUpdateFactor = 5
+	replicasPerApp  = 100
+)
 
 // newPods creates running pods. Each update flips the readiness of one.
 func (s *site) newPods(ctx context.Context) (*workload, error) {
 	client, count := s.client.CoreV1().Pods(namespace), s.updates*podUpdateFactor
+	place := func(i int) placement { return placement{i, i / replicasPerApp, i % len(s.nodes), "default"} }
+	if err := s.createPods(ctx, s.pods, place); err != nil {
+		return nil, err
+	}
 	// Only the pods that will change are kept, evenly spaced among the rest. There
-	// are enough for the three series, so that each update finds its pod cold.
-	stored := make([]*corev1.Pod, min(3*(count+warmUps), s.pods))
+	// are enough for the four series, so that each update finds its pod cold.
+	stored := make([]*corev1.Pod, min(4*(count+warmUps), s.pods))
 	stride := s.pods / len(stored)
-	err := s.each(ctx, "creating pods", s.pods, writers, func(ctx context.Context, i int) error {
-		pod, err := client.Create(ctx, newPod(i, nodeName(i%len(s.nodes))), metav1.CreateOptions{FieldManager: "kube-controller-manager"})
-		if err != nil {
-			return err
-		}
-		markRunning(pod, i)
-		pod, err = client.UpdateStatus(ctx, pod, metav1.UpdateOptions{FieldManager: "kubelet"})
-		if i%stride == 0 && i/stride < len(stored) {
-			stored[i/stride] = pod
-		}
+	err := s.each(ctx, "reading pods", len(stored), writers, func(ctx context.Context, i int) (err error) {
+		stored[i], err = client.Get(ctx, place(i*stride).name(), metav1.GetOptions{})
 		return err
 	})
 	turn := 0
-	return &workload{name: "pods", resource: pods, count: count, next: func() update {
+	return &workload{name: "pods", resource: pods, count: count, idleApart: true, next: func() update {
 		turn++
 		i := turn % len(stored)
 		flipReadiness(stored[i])
@@ -56,7 +55,7 @@ func (s *site) measurePods(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	size, err := s.podsJSON(ctx)
+	size, err := s.jsonSize(ctx, pods)
 	if err != nil {
 		return err
 	}
@@ -73,7 +72,7 @@ func (s *site) measurePods(ctx context.Context) error {
 	}
 	direct := unmeasured()
 	if s.measuresDirect() {
-		f := s.newDirectFleet(ctx)
+		f := s.newDirectFleet(ctx, len(s.nodes))
 		direct, err = s.playPods(ctx, f, w)
 		f.close()
 		if err != nil {
@@ -82,7 +81,7 @@ func (s *site) measurePods(ctx context.Context) error {
 	}
 	var edge cost
 	var heap float64
-	if err := s.throughProxy(ctx, len(s.nodes), func(f *edgeFleet) (err error) {
+	if err := s.throughProxy(ctx, len(s.nodes), proxySetup{}, func(f *edgeFleet) (err error) {
 		if edge, err = s.playPods(ctx, f, w); err != nil {
 			return err
 		}
@@ -92,16 +91,13 @@ func (s *site) measurePods(ctx context.Context) error {
 		return err
 	}
 	s.state("Pods: the proxy's whole live heap, every node synced", asMemory, heap, target{})
-	s.reportCost("Pods", w, edge, direct, costTargets{})
-	s.podCPU[len(s.nodes)] = edge.cpu
-	if base, ok := s.podCPU[1000]; ok && len(s.nodes) > 1000 {
-		s.state("Pods: CPU per update, over that at N = 1,000", asFactor, edge.cpu/base, atMost(1.5, "1.5×", 10000))
-	}
+	s.reportCost("Pods", w, edge, direct, costTargets{cpu: timesDirect(1, 1000)})
+	s.growthWithNodes("Pods: CPU per update", edge.cpu, atMost(1.5, "1.5×", 10000))
 	return nil
 }
 
 func (s *site) playPods(ctx context.Context, f fleet, w *workload) (cost, error) {
-	if err := f.phase(ctx, "pods-sync", func() error { return f.watch(ctx, pods) }); err != nil {
+	if err := f.phase(ctx, "pods-sync", func() error { return f.watch(ctx, pods.alone) }); err != nil {
 		return cost{}, err
 	}
 	return s.play(ctx, f, w)
@@ -110,8 +106,8 @@ func (s *site) playPods(ctx context.Context, f fleet, w *workload) (cost, error)
 // cacheHeap returns the live heap of a new proxy once one node has its pods,
 // for which the proxy must cache them all.
 func (s *site) cacheHeap(ctx context.Context, name string) (heap float64, err error) {
-	err = s.throughProxy(ctx, 1, func(f *edgeFleet) (err error) {
-		if err := f.phase(ctx, name, func() error { return f.watch(ctx, pods) }); err != nil {
+	err = s.throughProxy(ctx, 1, proxySetup{}, func(f *edgeFleet) (err error) {
+		if err := f.phase(ctx, name, func() error { return f.watch(ctx, pods.alone) }); err != nil {
 			return err
 		}
 		if err := pause(ctx, min(s.rest, time.Second)); err != nil {
@@ -123,9 +119,9 @@ func (s *site) cacheHeap(ctx context.Context, name string) (heap float64, err er
 	return heap, err
 }
 
-// podsJSON returns the size of a list of all pods, with their managedFields.
-func (s *site) podsJSON(ctx context.Context) (float64, error) {
-	list, err := s.cluster.Client.CoreV1().RESTClient().Get().AbsPath(pods.path()).SetHeader("Accept", "application/json").Stream(ctx)
+// jsonSize returns the size of a list of a resource, with managedFields.
+func (s *site) jsonSize(ctx context.Context, r resource) (float64, error) {
+	list, err := s.client.CoreV1().RESTClient().Get().AbsPath(r.path("")).SetHeader("Accept", "application/json").Stream(ctx)
 	if err != nil {
 		return 0, err
 	}

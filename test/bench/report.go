@@ -30,6 +30,9 @@ type target struct {
 	limit func(direct float64) float64
 }
 
+// anyNodes is for a target that holds whatever the number of nodes.
+const anyNodes = -1
+
 func atMost(limit float64, text string, nodes int) target {
 	return target{"≤ " + text, nodes, func(float64) float64 { return limit }}
 }
@@ -38,8 +41,39 @@ func shareOfDirect(divisor float64, nodes int) target {
 	return target{fmt.Sprintf("≤ 1/%g", divisor), nodes, func(direct float64) float64 { return direct / divisor }}
 }
 
+func timesDirect(factor float64, nodes int) target {
+	return target{fmt.Sprintf("≤ %g×", factor), nodes, func(direct float64) float64 { return direct * factor }}
+}
+
+// when returns the target if a workload has the size for which it is set.
+func (t target) when(applies bool) target {
+	if !applies {
+		return target{}
+	}
+	return t
+}
+
 func (s *site) compare(measure string, unit func(float64) string, edge, direct float64, t target) {
-	s.rows = append(s.rows, row{measure, len(s.nodes), unit, edge, direct, t})
+	r := row{measure, len(s.nodes), unit, edge, direct, t}
+	s.rows = append(s.rows, r)
+	s.bench.logf("%s", r)
+}
+
+// growthWithNodes states a time over the same measure's at N = 1,000, if that has run.
+func (s *site) growthWithNodes(measure string, seconds float64, t target) {
+	for _, r := range s.rows {
+		if r.measure == measure && r.nodes == 1000 && len(s.nodes) > 1000 {
+			s.state(measure+", over that at N = 1,000", asFactor, ratio(seconds, r.edge), t)
+		}
+	}
+}
+
+// ratio divides two figures. If either is below the noise, so is the result.
+func ratio(a, b float64) float64 {
+	if a < 0 || b <= 0 {
+		return -1
+	}
+	return a / b
 }
 
 func (s *site) state(measure string, unit func(float64) string, edge float64, t target) {
@@ -56,15 +90,15 @@ func (r row) String() string {
 		}
 		return r.unit(value)
 	}
-	var ratio, goal, result string
+	var share, goal, result string
 	switch {
 	case !(r.edge > 0 && r.direct > 0):
 	case r.edge < r.direct:
-		ratio = "1/" + digits(r.direct/r.edge)
+		share = "1/" + digits(r.direct/r.edge)
 	default:
-		ratio = asFactor(r.edge / r.direct)
+		share = asFactor(r.edge / r.direct)
 	}
-	if r.target.nodes == r.nodes {
+	if r.target.nodes == r.nodes || r.target.nodes == anyNodes {
 		goal = r.target.text
 		switch limit := r.target.limit(r.direct); {
 		case math.IsNaN(limit):
@@ -77,7 +111,7 @@ func (r row) String() string {
 			result = "**missed**"
 		}
 	}
-	return "| " + strings.Join([]string{r.measure, strconv.Itoa(r.nodes), show(r.edge), show(r.direct), ratio, goal, result}, " | ") + " |"
+	return "| " + strings.Join([]string{r.measure, strconv.Itoa(r.nodes), show(r.edge), show(r.direct), share, goal, result}, " | ") + " |"
 }
 
 // table puts the sizes of each measure together, to show how it grows.
@@ -85,8 +119,9 @@ func (r *report) table() string {
 	rank := func(x row) int {
 		return slices.IndexFunc(r.rows, func(y row) bool { return y.measure == x.measure })
 	}
+	titles := []string{"Fleet", "Many Services", "Large Service", "Ballast", "Slow rule", "Flip", "Broadcast", "First sync", "Reconnect", "Pods", "Storm", "Agent"}
 	section := func(x row) int {
-		return slices.IndexFunc([]string{"Flip", "Broadcast", "First sync", "Reconnect", "Pods", "Storm", "Agent"}, func(title string) bool {
+		return slices.IndexFunc(titles, func(title string) bool {
 			return strings.HasPrefix(x.measure, title)
 		})
 	}
@@ -101,10 +136,20 @@ func (r *report) footnotes(o options) string {
 	notes := []string{
 		fmt.Sprintf("Hardware: %s; kube-apiserver %s. All processes share the machine, over loopback.", hardware(), r.kubernetes),
 		fmt.Sprintf("The proxy runs the filters of configs/edgeproxy.yaml: %s.", r.chain),
-		fmt.Sprintf("Each workload makes %d updates (Pods: %d), one at a time. Every node's final state was verified.", o.updates, o.updates*podUpdateFactor),
+		fmt.Sprintf("Flip, Broadcast and Large Service make %d updates (Pods: %d), one at a time. Every node's final state was verified.", o.updates, o.updates*podUpdateFactor),
 		"Bytes are TCP payload, with TLS. CPU is all of the proxy's, or the API server's less that of an unwatched write.",
 		"Latency runs from sending the write to the last node that needs it. Direct nodes hash each protobuf event and do not decode it.",
-		"A target is shown only at the N for which it is set.",
+		"A target is shown only at the size for which it is set.",
+	}
+	if o.runs("fleet") {
+		notes = append(notes, fmt.Sprintf("Fleet has %d pods a node, groups of %d, %d Services and %d changes a minute to those and their slices. It ran for %s through the proxy, and for %s each without.",
+			o.podsPerNode, o.groupSize, o.services[0], o.churn, o.window, o.directWindow))
+		if o.window < longestRecheck {
+			notes = append(notes, fmt.Sprintf("That is shorter than the longest time between access rechecks, %s, so Fleet may have missed some.", longestRecheck))
+		}
+	}
+	if o.binary != "" {
+		notes = append(notes, "The proxy and the agent were "+o.binary+".")
 	}
 	if o.profileDir != "" {
 		notes = append(notes, "Profiling was on, which disturbs CPU, latency and memory.")
@@ -131,5 +176,7 @@ func scaled(value, step float64, units ...string) string {
 func asCount(n float64) string      { return digits(n) }
 func asFactor(n float64) string     { return digits(n) + "×" }
 func asBytes(n float64) string      { return scaled(n, 1000, "B", "kB", "MB", "GB") }
+func asByteRate(n float64) string   { return asBytes(n) + "/s" }
+func asLoad(cores float64) string   { return asTime(cores) + "/s" }
 func asMemory(n float64) string     { return scaled(n, 1024, "B", "KiB", "MiB", "GiB") }
 func asTime(seconds float64) string { return scaled(seconds*1e6, 1000, "µs", "ms", "s") }

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"edgeproxy.io/edgeproxy/test/rig"
@@ -17,21 +17,29 @@ import (
 const (
 	flipServices  = 50
 	flipEndpoints = 100
+
+	scopeAnnotation    = "apps.kubeedge.io/service-topology"
+	fallbackAnnotation = "edgeproxy.io/topology-fallback"
 )
 
-// createService creates a Service with one slice. Counted over all Services,
-// the endpoints go to one group after another.
+// createService creates a Service with one slice.
 func (s *site) createService(ctx context.Context, service *corev1.Service, index, endpoints int) (*discoveryv1.EndpointSlice, error) {
 	if _, err := s.client.CoreV1().Services(namespace).Create(ctx, service, metav1.CreateOptions{}); err != nil {
 		return nil, err
 	}
-	slice := rig.EndpointSlice(namespace, service.Name+"-x7k2p", service.Name)
+	return s.createSlice(ctx, sliceName(service.Name), service.Name, index, endpoints)
+}
+
+// createSlice creates a slice. Counted over all slices, the endpoints go to one
+// group after another.
+func (s *site) createSlice(ctx context.Context, name, service string, index, endpoints int) (*discoveryv1.EndpointSlice, error) {
+	slice := rig.EndpointSlice(namespace, name, service)
 	for i := range endpoints {
 		serial := index*endpoints + i
 		members := s.groupOfEndpoint(serial)
 		uid := uuid.NewUUID()
-		endpoint := rig.Endpoint(podAddress(serial), nodeName(members[serial/s.groups()%len(members)]))
-		endpoint.TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: namespace, Name: service.Name + "-" + string(uid[:5]), UID: uuid.NewUUID()}
+		endpoint := rig.Endpoint(podAddress(serial), nodeName(members[serial/s.hostGroups%len(members)]))
+		endpoint.TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: namespace, Name: service + "-" + string(uid[:5]), UID: uuid.NewUUID()}
 		slice.Endpoints = append(slice.Endpoints, endpoint)
 	}
 	return s.client.DiscoveryV1().EndpointSlices(namespace).Create(ctx, slice, metav1.CreateOptions{})
@@ -41,11 +49,9 @@ func podAddress(serial int) string {
 	return fmt.Sprintf("10.%d.%d.%d", 128+serial/(250*256), serial/250%256, 2+serial%250)
 }
 
-func (s *site) groups() int { return (len(s.nodes) + groupSize - 1) / groupSize }
-
 func (s *site) groupOfEndpoint(serial int) []int {
-	first := serial % s.groups() * groupSize
-	return span(first, min(first+groupSize, len(s.nodes)))
+	first := serial % s.hostGroups * s.perGroup
+	return span(first, min(first+s.perGroup, len(s.nodes)))
 }
 
 // newFlip creates the scoped Services. Each update flips one endpoint's ready.
@@ -55,33 +61,43 @@ func (s *site) newFlip(ctx context.Context) (*workload, error) {
 		stored[i], err = s.createService(ctx, rig.ScopedService(namespace, fmt.Sprintf("scoped-%02d", i)), i, flipEndpoints)
 		return err
 	})
+	return &workload{name: "flip", resource: endpointSlices, count: s.updates, idleApart: true, next: s.flips(stored)}, err
+}
+
+// flips returns updates that each flip an endpoint of slices with flipEndpoints.
+func (s *site) flips(stored []*discoveryv1.EndpointSlice) func() update {
 	turn := 0
-	return &workload{name: "flip", resource: endpointSlices, count: s.updates, next: func() update {
+	return func() update {
 		turn++
 		// The stride is prime to the number of endpoints, so the groups take turns.
-		i, e := turn%flipServices, turn*37%flipEndpoints
+		i, e := turn%len(stored), turn*37%flipEndpoints
 		conditions := &stored[i].Endpoints[e].Conditions
 		conditions.Ready = new(!*conditions.Ready)
 		return update{s.groupOfEndpoint(i*flipEndpoints + e), func(ctx context.Context) (_ metav1.Object, err error) {
 			stored[i], err = s.client.DiscoveryV1().EndpointSlices(namespace).Update(ctx, stored[i], metav1.UpdateOptions{})
 			return stored[i], err
 		}}
-	}}, err
+	}
 }
 
 // newBroadcast creates an unscoped Service. Each update changes an annotation.
 func (s *site) newBroadcast(ctx context.Context) (*workload, error) {
-	client := s.client.CoreV1().Services(namespace)
-	stored, err := client.Create(ctx, rig.Service(namespace, "everywhere"), metav1.CreateOptions{})
-	turn, everyone := 0, span(0, len(s.nodes))
+	const name = "everywhere"
+	_, err := s.client.CoreV1().Services(namespace).Create(ctx, rig.Service(namespace, name), metav1.CreateOptions{})
+	everyone := span(0, len(s.nodes))
 	return &workload{name: "broadcast", resource: services, count: s.updates, next: func() update {
-		turn++
-		stored.Annotations = map[string]string{"example.com/revision": strconv.Itoa(turn)}
-		return update{everyone, func(ctx context.Context) (_ metav1.Object, err error) {
-			stored, err = client.Update(ctx, stored, metav1.UpdateOptions{})
-			return stored, err
-		}}
+		return update{everyone, func(ctx context.Context) (metav1.Object, error) { return s.touch(ctx, services, name) }}
 	}}, err
+}
+
+// touch changes an annotation of an object.
+func (s *site) touch(ctx context.Context, r resource, name string) (metav1.Object, error) {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"example.com/revision":"%d"}}}`, s.revision.Add(1))
+	touched, err := s.client.CoreV1().RESTClient().Patch(types.MergePatchType).AbsPath(r.path(namespace), name).Body(patch).Do(ctx).Get()
+	if err != nil {
+		return nil, err
+	}
+	return touched.(object), nil
 }
 
 // serviceFigures are what one fleet made of Flip and Broadcast.
@@ -114,7 +130,7 @@ func (s *site) measureServices(ctx context.Context) error {
 
 	direct := serviceFigures{math.NaN(), math.NaN(), math.NaN(), unmeasured(), unmeasured()}
 	if s.measuresDirect() && s.runs("flip", "broadcast") {
-		f := s.newDirectFleet(ctx)
+		f := s.newDirectFleet(ctx, len(s.nodes))
 		direct, err = s.playServices(ctx, f, flip, broadcast, func() error { return nil })
 		f.close()
 		if err != nil {
@@ -123,7 +139,7 @@ func (s *site) measureServices(ctx context.Context) error {
 	}
 
 	var edge serviceFigures
-	if err := s.throughProxy(ctx, len(s.nodes), func(f *edgeFleet) (err error) {
+	if err := s.throughProxy(ctx, len(s.nodes), proxySetup{}, func(f *edgeFleet) (err error) {
 		edge, err = s.playServices(ctx, f, flip, broadcast, func() error { return s.measureStorms(ctx, f) })
 		return err
 	}); err != nil {
@@ -133,7 +149,9 @@ func (s *site) measureServices(ctx context.Context) error {
 	n := float64(len(s.nodes))
 	s.compare("First sync: bytes per node, with the handshakes", asBytes, edge.firstSync, direct.firstSync, shareOfDirect(15, 1000))
 	if s.runs("flip") {
-		s.reportCost("Flip", flip, edge.flip, direct.flip, costTargets{atMost(3000, "3 kB", 1000), shareOfDirect(20, 1000), shareOfDirect(5, 1000)})
+		s.reportCost("Flip", flip, edge.flip, direct.flip, costTargets{atMost(3000, "3 kB", 1000), shareOfDirect(50, 1000)})
+		s.state("Flip: latency p99, over that of an unwatched write", asFactor, edge.flip.p99/flip.unwatched.p99, atMost(1.4, "1.4×", 1000))
+		s.growthWithNodes("Flip: CPU per update, idle work apart", edge.flip.netCPU, atMost(2, "2×", 10000))
 		s.compare("Flip: the server's RSS", asMemory, edge.rss, direct.rss, atMost(1<<30, "1 GiB", 10000))
 		s.compare("Flip: growth of RSS per node", asMemory, (edge.rss-edge.idleRSS)/n, (direct.rss-direct.idleRSS)/n, target{})
 	}
@@ -149,7 +167,7 @@ func (s *site) playServices(ctx context.Context, f fleet, flip, broadcast *workl
 	if err != nil {
 		return figures, err
 	}
-	if err := f.phase(ctx, "first-sync", func() error { return f.watch(ctx, endpointSlices) }); err != nil {
+	if err := f.phase(ctx, "first-sync", func() error { return f.watch(ctx, endpointSlices.alone) }); err != nil {
 		return figures, err
 	}
 	bytes, err := f.traffic().settled(ctx)
@@ -170,7 +188,7 @@ func (s *site) playServices(ctx context.Context, f fleet, flip, broadcast *workl
 		return figures, err
 	}
 	if s.runs("broadcast") {
-		if err := f.watch(ctx, services); err != nil {
+		if err := f.watch(ctx, services.alone); err != nil {
 			return figures, err
 		}
 		if figures.broadcast, err = s.play(ctx, f, broadcast); err != nil {

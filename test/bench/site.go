@@ -3,12 +3,8 @@ package main
 import (
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,16 +12,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/yaml"
 
 	"edgeproxy.io/edgeproxy/internal/kube/edgelabel"
 	"edgeproxy.io/edgeproxy/test/rig"
 )
 
 const (
-	groupSize = 20
 	namespace = "default"
 	// writers keeps the API server busy without making it shed load.
 	writers = 16
@@ -40,20 +35,35 @@ type site struct {
 	cluster *rig.Cluster
 	client  kubernetes.Interface // an administrator who speaks protobuf
 	nodes   []node
+	layout
+	revision atomic.Int64 // the last that touch wrote
 	// fail ends the site's context, for faults that come up in the background.
 	fail context.CancelCauseFunc
+}
+
+// layout says how a site's nodes are grouped.
+type layout struct {
+	size, perGroup int
+	// hostGroups is the number of groups, from the first, that have endpoints.
+	hostGroups int
+}
+
+func evenLayout(size, perGroup int) layout {
+	return layout{size, perGroup, (size + perGroup - 1) / perGroup}
 }
 
 type node struct {
 	name, group string
 	tls         *tls.Config
+	uid         types.UID
+	tokens      map[caller]string
 }
 
 func nodeName(i int) string { return fmt.Sprintf("edge-%05d", i) }
 
-// onSite runs some stages on a new cluster of n nodes.
-func (b *bench) onSite(ctx context.Context, n int, stages ...func(*site, context.Context) error) (err error) {
-	b.logf("N=%d: starting a cluster", n)
+// onSite runs some stages on a new cluster.
+func (b *bench) onSite(ctx context.Context, l layout, stages ...func(*site, context.Context) error) (err error) {
+	b.logf("N=%d: starting a cluster", l.size)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	cluster, err := rig.StartCluster(ctx, rig.ClusterOptions{})
@@ -61,7 +71,7 @@ func (b *bench) onSite(ctx context.Context, n int, stages ...func(*site, context
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()
-	s := &site{bench: b, cluster: cluster, nodes: make([]node, n), fail: fail}
+	s := &site{bench: b, cluster: cluster, nodes: make([]node, l.size), layout: l, fail: fail}
 	if s.client, err = protobufClient(cluster.Config); err != nil {
 		return err
 	}
@@ -84,9 +94,13 @@ func (b *bench) onSite(ctx context.Context, n int, stages ...func(*site, context
 	return context.Cause(ctx)
 }
 
+// bindNodeProxier lets the nodes themselves watch slices.
+func (s *site) bindNodeProxier(ctx context.Context) error { return s.cluster.BindNodeProxier(ctx) }
+
 func protobufClient(config *rest.Config) (kubernetes.Interface, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf
+	config.DisableCompression = true // it costs more than it saves on loopback
 	return kubernetes.NewForConfig(config)
 }
 
@@ -97,20 +111,20 @@ func (s *site) logf(format string, args ...any) {
 func (s *site) measuresDirect() bool { return len(s.nodes) <= s.directLimit }
 
 func (s *site) createNodes(ctx context.Context) error {
-	if err := s.cluster.BindNodeProxier(ctx); err != nil {
-		return err
-	}
 	roots := s.cluster.CA.Pool()
 	return s.each(ctx, "creating nodes", len(s.nodes), writers, func(ctx context.Context, i int) error {
-		name, group := nodeName(i), fmt.Sprintf("site-%03d", i/groupSize)
+		name, group := nodeName(i), fmt.Sprintf("site-%03d", i/s.perGroup)
 		cert, err := s.cluster.CA.Issue(rig.NodeSpec(name))
 		if err != nil {
 			return err
 		}
-		s.nodes[i] = node{name, group, &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{cert.TLS}, MinVersion: tls.VersionTLS13}}
+		s.nodes[i] = node{name: name, group: group, tls: &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{cert.TLS}, MinVersion: tls.VersionTLS13}}
 		labels := map[string]string{rig.GroupLabel: group, corev1.LabelHostname: name, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "arm64"}
 		labels[edgelabel.Key] = edgelabel.Value // as a node that registered through the proxy has
-		_, err = s.client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+		created, err := s.client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+		if err == nil {
+			s.nodes[i].uid = created.UID
+		}
 		return err
 	})
 }
@@ -135,35 +149,6 @@ func (s *site) each(ctx context.Context, what string, n, workers int, do func(co
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	return context.Cause(ctx)
-}
-
-// startProxy starts a proxy with the filters of the sample config, and every
-// other setting at its default.
-func (s *site) startProxy(ctx context.Context) (*rig.Proxy, error) {
-	s.logf("starting the proxy")
-	root, err := rig.Root()
-	if err != nil {
-		return nil, err
-	}
-	data, err := os.ReadFile(filepath.Join(root, "configs", "edgeproxy.yaml"))
-	if err != nil {
-		return nil, err
-	}
-	var sample struct {
-		Filters []map[string]any `json:"filters"`
-	}
-	if err := yaml.Unmarshal(data, &sample); err != nil {
-		return nil, fmt.Errorf("read the sample config: %w", err)
-	}
-	var types []string
-	for _, filter := range sample.Filters {
-		types = append(types, fmt.Sprint(filter["type"]))
-	}
-	s.chain = strings.Join(types, ", ")
-	if data, err = json.Marshal(sample); err != nil {
-		return nil, err
-	}
-	return s.cluster.StartProxy(ctx, rig.ProxyOptions{Config: string(data)})
 }
 
 func pause(ctx context.Context, d time.Duration) error {

@@ -9,14 +9,27 @@ import (
 )
 
 // requests are counts of what the API server has been asked.
-type requests struct{ lists, reviews float64 }
+type requests struct{ all, lists, reviews, tokenReviews float64 }
 
-func (s *site) readRequests(ctx context.Context) (r requests, err error) {
+func (r requests) since(before requests) requests {
+	return requests{r.all - before.all, r.lists - before.lists, r.reviews - before.reviews, r.tokenReviews - before.tokenReviews}
+}
+
+func (s *site) apiServerMetrics(ctx context.Context) (rig.Metrics, error) {
 	text, err := s.cluster.Client.CoreV1().RESTClient().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(ctx)
 	if err != nil {
-		return r, err
+		return nil, err
 	}
-	metrics, err := rig.ParseMetrics(string(text))
+	return rig.ParseMetrics(string(text))
+}
+
+func (s *site) readRequests(ctx context.Context) (requests, error) {
+	metrics, err := s.apiServerMetrics(ctx)
+	return requestsIn(metrics), err
+}
+
+func requestsIn(metrics rig.Metrics) (r requests) {
+	r.all = metrics.Sum("apiserver_request_total")
 	// The API server lists other resources for itself now and then.
 	for _, name := range []string{"endpointslices", "services", "nodes", "pods"} {
 		r.lists += metrics.Sum("apiserver_request_total", "verb", "LIST", "resource", name)
@@ -24,7 +37,8 @@ func (s *site) readRequests(ctx context.Context) (r requests, err error) {
 		r.lists += metrics.Sum("apiserver_watch_list_duration_seconds_count", "resource", name)
 	}
 	r.reviews = metrics.Sum("apiserver_request_total", "resource", "subjectaccessreviews")
-	return r, err
+	r.tokenReviews = metrics.Sum("apiserver_request_total", "resource", "tokenreviews")
+	return r
 }
 
 // storm is what it took for every node to sync again.
@@ -47,7 +61,7 @@ func (s *site) playStorm(ctx context.Context, f *edgeFleet, breakLinks func() er
 		return result, err
 	}
 	after, err := s.readRequests(ctx)
-	result.requests = requests{after.lists - before.lists, after.reviews - before.reviews}
+	result.requests = after.since(before)
 	result.objects, result.dials = f.total.Load()-objects, f.dials.Load()-dials
 	return result, err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -22,6 +23,8 @@ type workload struct {
 	name     string
 	resource resource
 	count    int
+	// idleApart asks for a further series through the proxy, which gives netCPU.
+	idleApart bool
 	// next prepares an update, so that write does nothing but send it.
 	next func() update
 	// unwatched is the cost of the write itself, with nobody watching.
@@ -39,6 +42,8 @@ type cost struct {
 	// cpu is that of the process which serves the nodes. The proxy takes no part
 	// in the write itself, so nothing is taken off its time.
 	cpu float64
+	// netCPU is the proxy's, less its idle work.
+	netCPU float64
 	// apiCPU is the API server's, less that of an unwatched write.
 	apiCPU   float64
 	p50, p99 float64
@@ -142,8 +147,34 @@ func (s *site) play(ctx context.Context, f fleet, w *workload) (c cost, err erro
 	}
 	if f.server() == s.cluster.APIServer {
 		c.cpu = c.apiCPU
+	} else if w.idleApart {
+		if c.netCPU, err = netCPU(ctx, f, w); err != nil {
+			return c, fmt.Errorf("%s: %w", w.name, err)
+		}
 	}
 	return c, f.verify(ctx, w.resource)
+}
+
+// netCPU returns the server's CPU for an update, less that of an equally long
+// pause after it. Idle work comes in bursts, which fall on both alike.
+func netCPU(ctx context.Context, f fleet, w *workload) (float64, error) {
+	var net float64
+	for range w.count {
+		began := time.Now()
+		busy, err := cpuDuring(f.server(), func() error {
+			_, err := timeUpdate(ctx, f, w)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		idle, err := cpuDuring(f.server(), func() error { return pause(ctx, time.Since(began)) })
+		if err != nil {
+			return 0, err
+		}
+		net += busy - idle
+	}
+	return net / float64(w.count), nil
 }
 
 // timeUpdate returns the time from sending a write until the last node that
@@ -164,27 +195,30 @@ func timeUpdate(ctx context.Context, f fleet, w *workload) (time.Duration, error
 }
 
 // percentile goes by nearest rank.
-func percentile(samples []time.Duration, p int) time.Duration {
+func percentile[T cmp.Ordered](samples []T, p int) T {
 	return slices.Sorted(slices.Values(samples))[(len(samples)*p+99)/100-1]
 }
 
 // unmeasured is the cost of a run that was left out.
 func unmeasured() cost {
 	none := math.NaN()
-	return cost{none, none, none, none, none, none}
+	return cost{none, none, none, none, none, none, none}
 }
 
 // costTargets are a workload's targets, where it has them.
-type costTargets struct{ bytes, cpu, p99 target }
+type costTargets struct{ bytes, cpu target }
 
 func (s *site) reportCost(title string, w *workload, edge, direct cost, t costTargets) {
 	s.compare(title+": nodes sent each update", asCount, edge.sent, direct.sent, target{})
 	s.compare(title+": bytes per update, all nodes, both ways", asBytes, edge.bytes, direct.bytes, t.bytes)
 	s.compare(title+": CPU per update", asTime, edge.cpu, direct.cpu, t.cpu)
+	if w.idleApart {
+		s.compare(title+": CPU per update, idle work apart", asTime, edge.netCPU, direct.cpu, target{})
+	}
 	s.compare(title+": API server's CPU per unwatched write", asTime, math.NaN(), w.unwatched.cpu, target{})
 	s.state(title+": API server's further CPU to feed the proxy", asTime, edge.apiCPU, target{})
 	s.compare(title+": latency p50", asTime, edge.p50, direct.p50, target{})
-	s.compare(title+": latency p99", asTime, edge.p99, direct.p99, t.p99)
+	s.compare(title+": latency p99", asTime, edge.p99, direct.p99, target{})
 	s.compare(title+": latency p50 of an unwatched write", asTime, math.NaN(), w.unwatched.p50, target{})
 	s.compare(title+": latency p99 of an unwatched write", asTime, math.NaN(), w.unwatched.p99, target{})
 }

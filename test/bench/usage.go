@@ -30,9 +30,41 @@ func cpuTime(p *rig.Process) (time.Duration, error) {
 	return time.Duration(t.Nano()), nil
 }
 
+// cpuDuring returns the seconds of CPU that a process uses while run does.
+func cpuDuring(p *rig.Process, run func() error) (float64, error) {
+	before, err := cpuTime(p)
+	if err != nil {
+		return 0, err
+	}
+	if err := run(); err != nil {
+		return 0, err
+	}
+	after, err := cpuTime(p)
+	return (after - before).Seconds(), err
+}
+
+// cpuUntilQuiet is cpuDuring with the work that run leaves behind. That is over
+// when the process has used less than a twentieth of a core for a moment.
+func cpuUntilQuiet(ctx context.Context, p *rig.Process, run func() error) (float64, error) {
+	const moment = 200 * time.Millisecond
+	total, err := cpuDuring(p, run)
+	for began := time.Now(); err == nil; {
+		var more float64
+		more, err = cpuDuring(p, func() error { return pause(ctx, moment) })
+		total += more
+		if more < moment.Seconds()/20 {
+			break
+		}
+		if time.Since(began) > patience {
+			return 0, fmt.Errorf("%s is still busy after %s", p.Name, patience)
+		}
+	}
+	return total, err
+}
+
 // memory is resident memory, in bytes. The anonymous part leaves out mapped files,
 // such as the program, whose pages the kernel can drop and read again.
-type memory struct{ rss, anonymous float64 }
+type memory struct{ rss, peakRSS, anonymous float64 }
 
 func readMemory(p *rig.Process) (memory, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
@@ -44,7 +76,7 @@ func readMemory(p *rig.Process) (memory, error) {
 		err = errors.Join(err, parseErr)
 		return size
 	}
-	m := memory{read("VmRSS"), read("RssAnon")}
+	m := memory{read("VmRSS"), read("VmHWM"), read("RssAnon")}
 	return m, err
 }
 
@@ -103,6 +135,29 @@ func liveHeap(ctx context.Context, admin rig.Admin) (float64, error) {
 	return heap, nil
 }
 
+// footprint is a proxy's memory.
+type footprint struct {
+	memory
+	heap float64
+}
+
+// readFootprint reads the resident memory first, as reading the heap collects garbage.
+func readFootprint(ctx context.Context, proxy *rig.Proxy) (f footprint, err error) {
+	if f.memory, err = readMemory(proxy.Process); err != nil {
+		return f, err
+	}
+	f.heap, err = liveHeap(ctx, proxy.Admin)
+	return f, err
+}
+
+func machineMemory() (float64, error) {
+	info, err := os.ReadFile("/proc/meminfo")
+	if err != nil {
+		return 0, err
+	}
+	return procSize(info, "MemTotal")
+}
+
 // hardware describes the machine, as far as it tells.
 func hardware() string {
 	parts := []string{fmt.Sprintf("%d cores", runtime.NumCPU())}
@@ -110,8 +165,7 @@ func hardware() string {
 	if model := procValue(cpus, "model name"); model != "" {
 		parts[0] += " of " + model
 	}
-	info, _ := os.ReadFile("/proc/meminfo")
-	if total, err := procSize(info, "MemTotal"); err == nil {
+	if total, err := machineMemory(); err == nil {
 		parts = append(parts, asMemory(total))
 	}
 	return strings.Join(append(parts, runtime.GOOS+"/"+runtime.GOARCH, runtime.Version()), ", ")

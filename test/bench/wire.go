@@ -38,6 +38,8 @@ func skim(data []byte) skimmed {
 	return skimmed{key, string(field(meta, metaVersion)), xxhash.Sum64(data), data}
 }
 
+func (s skimmed) name() string { return string(field(field(s.data, anyMetadata), metaName)) }
+
 func (s skimmed) podNode() string { return string(field(field(s.data, podSpec), podSpecNodeName)) }
 
 func skimList(data []byte) (version string, objects []skimmed) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -41,6 +42,43 @@ func (c *Cluster) startEtcd(ctx context.Context) error {
 		_, err := fetch(ctx, nil, http.MethodGet, c.etcdURL+"/health", "")
 		return err
 	})
+}
+
+// Seeder stores objects straight in etcd, which takes a fraction of the time that
+// the API server does. Nothing admits, defaults or validates them.
+type Seeder struct {
+	url    string
+	client http.Client
+}
+
+// NewSeeder returns a Seeder for up to some concurrent callers. Close it afterwards.
+func (c *Cluster) NewSeeder(callers int) *Seeder {
+	return &Seeder{c.etcdURL + "/v3/kv/put", http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: callers}}}
+}
+
+// Close ends the connections to etcd.
+func (s *Seeder) Close() { s.client.CloseIdleConnections() }
+
+// Put stores an encoded object under a key such as pods/NAMESPACE/NAME.
+func (s *Seeder) Put(ctx context.Context, key string, object []byte) error {
+	body, err := json.Marshal(map[string][]byte{"key": []byte("/registry/" + key), "value": object})
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	response, err := s.client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("put %s in etcd: %s: %s", key, response.Status, answer)
+	}
+	return err
 }
 
 // Compact discards etcd's history. The API server's watch cache keeps its own,

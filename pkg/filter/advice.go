@@ -44,7 +44,7 @@ func (c *Chain) Advise(req Request, trace []StepTrace) []Advice {
 	obj := req.Object
 	for _, s := range c.steps {
 		if selected, _ := s.selects(req.Target); selected {
-			for _, advice := range s.advise(obj, req.reader(s)) {
+			for _, advice := range s.advise(obj, req.reader(s, obj)) {
 				advice.Filter, advice.Message = s.Name, excerpt.Message(advice.Message)
 				all = append(all, advice)
 			}

@@ -102,14 +102,15 @@ type Request struct {
 	Unrecorded bool
 
 	snapshot Snapshot // read in place of Cache's stores, if set
+	graph    *graph   // has the tables that runs share, if set
 }
 
-func (req Request) reader(s *step) *Reader {
-	r := &Reader{cache: req.Cache, snapshot: req.snapshot, step: s, resource: req.Resource, target: req.Target}
-	if r.snapshot == nil {
-		r.snapshot = liveStores{req.Cache}
+func (req Request) reader(s *step, obj *unstructured.Unstructured) *Reader {
+	env := environment{cache: req.Cache, snapshot: req.snapshot, graph: req.graph}
+	if env.snapshot == nil {
+		env.snapshot = liveStores{req.Cache}
 	}
-	return r
+	return &Reader{environment: env, step: s, resource: req.Resource, object: obj, target: req.Target}
 }
 
 // Outcome is what a chain made of an object.
@@ -157,16 +158,26 @@ type chainRun struct {
 	reads
 	applied   []*step // the steps whose filter ran, or whose cached run was used
 	watchOnly bool    // whether one of them made a watch-only change
+	// local says that the last step is a Splitter whose result is local, that its
+	// input depends on the object alone, and that there is nothing to report.
+	local bool
+}
+
+// plain reports whether the run has an object that depends on its input alone, and nothing to report.
+func (out *chainRun) plain() bool {
+	return out.Object != nil && out.empty() && !out.watchOnly && len(out.Errors)+len(out.Warnings) == 0
 }
 
 // run is Run with a cache of the steps' runs on this object, which may be nil.
-func (c *Chain) run(req Request, runs *stepCache) chainRun {
+func (c *Chain) run(req Request, runs *stepCache) chainRun { return c.runSteps(c.steps, req, runs) }
+
+func (c *Chain) runSteps(steps []*step, req Request, runs *stepCache) chainRun {
 	out := chainRun{Outcome: Outcome{Object: req.Object}}
-	for _, s := range c.steps {
+	for _, s := range steps {
 		if !s.appliesTo(req.Resource.GroupResource()) {
 			continue
 		}
-		before := out.Object
+		before, plainInput := out.Object, out.plain()
 		run, verdict := &stepRun{}, Skipped
 		selected, stepReads := s.selects(req.Target)
 		out.merge(stepReads)
@@ -178,12 +189,13 @@ func (c *Chain) run(req Request, runs *stepCache) chainRun {
 			}
 			out.add(s, run, verdict)
 		}
+		out.local = plainInput && run.local(s)
 		if req.Explain {
 			stepReads.merge(run.reads)
 			out.Trace = append(out.Trace, StepTrace{
 				Name: s.Name, Verdict: verdict, Before: before, After: out.Object, Err: run.err,
 				WatchOnly: run.result.watchOnly, Restorable: s.spec.Restorable, DefersBookkeeping: s.spec.DefersBookkeeping,
-				Reads: stepReads.describe(req.Cache),
+				Reads: stepReads.describe(req.Cache, req.Target),
 			})
 		}
 		if out.Object == nil {
@@ -218,19 +230,33 @@ func (c *Chain) runStep(s *step, obj *unstructured.Unstructured, req Request, ru
 		c.observe(Observation{Step: s.Name, Reused: 1})
 		return run
 	}
-	run := s.run(obj, req.reader(s))
+	r := req.reader(s, obj)
 	if !req.Unrecorded {
-		c.protectedKeys.addReads(run.reads)
+		r.protected = &c.protectedKeys
+	}
+	run := s.run(obj, r)
+	r.protect(run.reads)
+	if !req.Unrecorded {
 		c.observe(Observation{Step: s.Name, Verdict: run.verdict(), Elapsed: run.elapsed})
 	}
 	runs.insert(key, req.Target, run)
 	return run
 }
 
-func (r reads) describe(c *cache.Cache) []string {
+func (r reads) describe(c *cache.Cache, target *Target) []string {
 	var words []string
 	for _, read := range r.nodeReads {
-		words = append(words, excerpt.Message(read.String()))
+		if q := read.basis(); read.kind == askRow && q.kind == askLabel {
+			words = appendNew(words, excerpt.Message(nodeRead{q, target.answer(q)}.String()))
+		}
+		if text := excerpt.Message(read.String()); read.kind == askLabel {
+			words = appendNew(words, text)
+		} else {
+			words = append(words, text)
+		}
+	}
+	for _, t := range r.tables {
+		words = appendNew(words, excerpt.Message(t.describe()))
 	}
 	for _, f := range r.facts {
 		words = appendNew(words, excerpt.Message(f.describe(c)))

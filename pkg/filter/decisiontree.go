@@ -21,7 +21,7 @@ func (t *decisionTree[V]) find(target *Target) *V {
 	return t.value
 }
 
-// insert adds a value that find missed, and that depends on nodeReads. It returns
+// insert sets the target's value, which depends on nodeReads. It returns
 // the questions on the way to the new leaf. They include those of nodeReads, in
 // any order, so the value is right for every node that reaches the leaf.
 func (t *decisionTree[V]) insert(target *Target, nodeReads []nodeRead, value *V) (asked []question) {
@@ -32,7 +32,7 @@ func (t *decisionTree[V]) insert(target *Target, nodeReads []nodeRead, value *V)
 				t.value = value
 				return asked
 			}
-			t.question, t.children = nodeReads[next].question, map[answer]*decisionTree[V]{}
+			*t = decisionTree[V]{question: nodeReads[next].question, children: map[answer]*decisionTree[V]{}}
 		}
 		asked = append(asked, t.question)
 		a := target.answer(t.question)
@@ -40,6 +40,28 @@ func (t *decisionTree[V]) insert(target *Target, nodeReads []nodeRead, value *V)
 			t.children[a] = &decisionTree[V]{}
 		}
 		t = t.children[a]
+	}
+}
+
+// values yields every value.
+func (t *decisionTree[V]) values(yield func(*V) bool) { t.walk(yield) }
+
+func (t *decisionTree[V]) walk(yield func(*V) bool) bool {
+	for _, child := range t.children {
+		if !child.walk(yield) {
+			return false
+		}
+	}
+	return t.value == nil || yield(t.value)
+}
+
+// replaceTable makes the questions about one table ask about another.
+func (t *decisionTree[V]) replaceTable(old, next *table) {
+	if t.question.table == old {
+		t.question.table = next
+	}
+	for _, child := range t.children {
+		child.replaceTable(old, next)
 	}
 }
 

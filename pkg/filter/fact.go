@@ -35,24 +35,22 @@ type fact struct {
 	key  string // of the label or annotation
 }
 
-// queriesMatching lists every query that selects o and that a filter can have
+// appendQueriesMatching adds every query that selects o and that a filter can have
 // made. labelKeys are the keys by which filters have listed its resource.
-func queriesMatching(resource schema.GroupVersionResource, o *cache.Object, labelKeys map[string]int) []resourceQuery {
+func appendQueriesMatching(queries []cache.Query, o *cache.Object, labelKeys map[string]int) []cache.Query {
 	if o == nil {
-		return nil
-	}
-	matches := []cache.LabelMatch{{}}
-	for key := range labelKeys {
-		value, ok := o.Labels()[key]
-		matches = append(matches, cache.LabelMatch{Key: key, Value: value, Absent: !ok})
+		return queries
 	}
 	key := o.Key()
-	queries := []resourceQuery{{resource, cache.Query{Namespace: key.Namespace, Name: key.Name}}}
-	for _, match := range matches {
-		queries = append(queries, resourceQuery{resource, cache.Query{Label: match}})
-		if key.Namespace != "" {
-			queries = append(queries, resourceQuery{resource, cache.Query{Namespace: key.Namespace, Label: match}})
-		}
+	queries = appendNew(queries, cache.Query{Namespace: key.Namespace, Name: key.Name})
+	add := func(match cache.LabelMatch) {
+		queries = appendNew(queries, cache.Query{Label: match})
+		queries = appendNew(queries, cache.Query{Namespace: key.Namespace, Label: match})
+	}
+	add(cache.LabelMatch{})
+	for label := range labelKeys {
+		value, ok := o.Labels()[label]
+		add(cache.LabelMatch{Key: label, Value: value, Absent: !ok})
 	}
 	return queries
 }

@@ -61,6 +61,7 @@ type Result struct {
 	object    *unstructured.Unstructured
 	hidden    bool
 	watchOnly bool
+	local     bool
 }
 
 // Keep leaves the object as it is.

@@ -46,9 +46,9 @@ func (k *protectedKeys) declare(s *step) {
 // addReads adds the keys that a run read, on the target or on any other node.
 func (k *protectedKeys) addReads(r reads) {
 	for _, read := range r.nodeReads {
-		switch read.kind {
+		switch q := read.basis(); q.kind {
 		case askLabel, askAnnotation:
-			k.add(read.kind, read.key)
+			k.add(q.kind, q.key)
 		case askLabels:
 			k.add(askLabel, AnyKey)
 		case askAnnotations:
@@ -97,7 +97,7 @@ func (c *Chain) Signature(resource schema.GroupResource, t *Target) string {
 // signatureCovers reports whether a signature has the answer to each of asked.
 func (c *Chain) signatureCovers(resource schema.GroupResource, asked []question) bool {
 	for _, q := range asked {
-		declares := func(s *step) bool { return s.appliesTo(resource) && slices.Contains(s.declared, q) }
+		declares := func(s *step) bool { return s.appliesTo(resource) && slices.Contains(s.declared, q.basis()) }
 		if !slices.ContainsFunc(c.steps, declares) {
 			return false
 		}

@@ -21,12 +21,16 @@ func Nodes() schema.GroupVersionResource {
 type reads struct {
 	nodeReads []nodeRead // about the target node, in order and without repeats
 	facts     []fact     // about the rest of the cluster
+	tables    []*table   // those read whole
 }
+
+func (r *reads) empty() bool { return len(r.nodeReads)+len(r.facts)+len(r.tables) == 0 }
 
 func (r *reads) merge(other reads) {
 	for _, read := range other.nodeReads {
 		r.nodeReads = appendNew(r.nodeReads, read)
 	}
+	r.tables = append(r.tables, other.tables...)
 	if r.facts == nil {
 		r.facts = slices.Clip(other.facts)
 	} else {
@@ -41,13 +45,27 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
+// environment is where a filter's reads go.
+type environment struct {
+	cache     *cache.Cache
+	snapshot  Snapshot
+	graph     *graph         // has the tables; nil until an uncached run reads one
+	protected *protectedKeys // nil if the run is unrecorded
+}
+
+func (env environment) protect(r reads) {
+	if env.protected != nil {
+		env.protected.addReads(r)
+	}
+}
+
 // Reader is how a filter reads the target node and other objects. It records
 // every read, also one that finds nothing, and is valid during one call of Apply.
 type Reader struct {
-	cache    *cache.Cache
-	snapshot Snapshot
+	environment
 	step     *step
 	resource schema.GroupVersionResource
+	object   *unstructured.Unstructured
 	target   *Target
 
 	reads
@@ -92,6 +110,27 @@ func (r *Reader) ListLabelled(resource schema.GroupVersionResource, namespace, k
 	return decoded
 }
 
+// NamesLabelled is ListLabelled for the names alone, which change less often.
+func (r *Reader) NamesLabelled(resource schema.GroupVersionResource, namespace, key, value string) []string {
+	q := cache.Query{Namespace: namespace, Label: cache.LabelMatch{Key: key, Value: value}}
+	objects := r.record(fact{resourceQuery: resourceQuery{resource, q}, kind: factMembers}).List(resource, q)
+	names := make([]string, len(objects))
+	for i, o := range objects {
+		names[i] = o.Key().Name
+	}
+	return names
+}
+
+// RowKey reads the key under which Node.Row finds a node's row by a label, and
+// reports whether the node is registered.
+func (r *Reader) RowKey(node, label string) (key string, registered bool) {
+	ref := r.Object(Nodes(), "", node)
+	if value, ok := ref.Label(label); ok {
+		return value, true
+	}
+	return NoLabel, ref.Exists()
+}
+
 // NodesLabelled reads the names of the nodes whose label key has value.
 func (r *Reader) NodesLabelled(key, value string) sets.Set[string] {
 	return r.nodes(cache.LabelMatch{Key: key, Value: value})
@@ -108,6 +147,9 @@ func (r *Reader) nodes(match cache.LabelMatch) sets.Set[string] {
 
 // ask records a question about the target node, and answers it.
 func (r *Reader) ask(q question) answer {
+	if r.target == nil {
+		panic("a Table read the target node")
+	}
 	a := r.target.answer(q)
 	r.nodeReads = appendNew(r.nodeReads, nodeRead{q, a})
 	return a

@@ -1,8 +1,7 @@
 package filter
 
 import (
-	"slices"
-
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/pkg/cache"
@@ -23,10 +22,7 @@ type Shared[T any] struct {
 
 	entries map[*cache.Object]*entry[T]
 	results int
-	// dependencies are the facts that the cached results have read.
-	dependencies map[resourceQuery][]*dependency[T]
-	// labelKeys counts the queries in dependencies that select by each label key.
-	labelKeys map[schema.GroupVersionResource]map[string]int
+	graph   *graph
 
 	stepCaches stepCaches
 	reuses     []int  // by step, since the last Report
@@ -34,8 +30,7 @@ type Shared[T any] struct {
 }
 
 // Finish turns a new outcome into the value that Shared.Get returns, and its hash.
-// One object's values with equal hashes are stored once. That is common: all
-// groups with no endpoint in an EndpointSlice get the same copy of it.
+// One object's values with equal hashes are stored once.
 type Finish[T any] func(resource schema.GroupVersionResource, source *cache.Object, outcome Outcome) (value T, sum uint64)
 
 // entry has the results for one version of one object.
@@ -46,13 +41,19 @@ type entry[T any] struct {
 	steps    stepCache
 	// values has the distinct values by hash, if the results depend on the node.
 	values map[uint64]T
+	// splitter is the last step, if it has given a local result.
+	splitter *step
 }
+
+func (*entry[T]) isDependent() {}
 
 type result[T any] struct {
 	value        T
-	dependencies []*dependency[T]
+	dependencies []*dependency
 	applied      []*step
 	audience     Audience
+	local        bool   // as for chainRun
+	carried      bool   // from an earlier version of the object, without its value
 	generation   uint32 // of its last use
 }
 
@@ -68,21 +69,13 @@ const (
 	EveryNode
 )
 
-// dependency is a fact with the entries whose results have read it.
-type dependency[T any] struct {
-	fact
-	dependents map[*entry[T]]int // how many of the entry's results read it
-	changed    bool              // set by Invalidate, just before it drops those results
-}
-
 // NewShared shares the results of chain over c.
 func NewShared[T any](chain *Chain, c *cache.Cache, finish Finish[T]) *Shared[T] {
 	return &Shared[T]{
-		chain: chain, cache: c, finish: finish,
-		entries:      map[*cache.Object]*entry[T]{},
-		dependencies: map[resourceQuery][]*dependency[T]{},
-		labelKeys:    map[schema.GroupVersionResource]map[string]int{},
-		reuses:       make([]int, len(chain.steps)),
+		chain: chain, cache: c, snapshot: liveStores{c}, finish: finish,
+		entries: map[*cache.Object]*entry[T]{},
+		graph:   newGraph(),
+		reuses:  make([]int, len(chain.steps)),
 	}
 }
 
@@ -104,7 +97,7 @@ func (s *Shared[T]) Get(resource schema.GroupVersionResource, source *cache.Obje
 // with the target's Chain.Signature. It runs no filter.
 func (s *Shared[T]) General(source *cache.Object, target *Target) (value T, ok bool) {
 	if e := s.entries[source]; e != nil {
-		if r := e.results.find(target); r != nil && r.audience != OneNode {
+		if r := e.results.find(target); r != nil && !r.carried && r.audience != OneNode {
 			return r.value, true
 		}
 	}
@@ -127,8 +120,8 @@ func (s *Shared[T]) Lookup(resource schema.GroupVersionResource, source *cache.O
 		s.entries[source] = e
 	}
 	r, reused := e.results.find(target), 1
-	if r == nil {
-		r, reused = s.compute(e, target), 0
+	if r == nil || r.carried {
+		r, reused = s.compute(e, target, r), 0
 	}
 	if r.audience != OneNode {
 		reused += nodes - 1
@@ -140,14 +133,23 @@ func (s *Shared[T]) Lookup(resource schema.GroupVersionResource, source *cache.O
 	return r.value, r.audience
 }
 
-// compute runs the chain, and caches the result with its dependencies.
-func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
+func (s *Shared[T]) request(e *entry[T], obj *unstructured.Unstructured, target *Target) Request {
+	return Request{Cache: s.cache, Resource: e.resource, Object: obj, Target: target, snapshot: s.snapshot, graph: s.graph}
+}
+
+func (s *Shared[T]) environment() environment {
+	return environment{cache: s.cache, snapshot: s.snapshot, graph: s.graph, protected: &s.chain.protectedKeys}
+}
+
+// compute runs the chain, and caches the result with its dependencies. It takes
+// the place of carried, which may be nil.
+func (s *Shared[T]) compute(e *entry[T], target *Target, carried *result[T]) *result[T] {
 	run := chainRun{Outcome: Outcome{Unchanged: true}}
 	if s.chain.AppliesTo(e.resource.GroupResource()) {
 		if e.steps.object == nil {
 			e.steps.object = s.cache.Decode(e.source)
 		}
-		req := Request{Cache: s.cache, Resource: e.resource, Object: e.steps.object, Target: target, snapshot: s.snapshot}
+		req := s.request(e, e.steps.object, target)
 		run = s.chain.run(req, &e.steps)
 		if run.watchOnly && run.Object != nil {
 			req.Direct = true
@@ -165,15 +167,23 @@ func (s *Shared[T]) compute(e *entry[T], target *Target) *result[T] {
 	if len(run.nodeReads) > 0 {
 		value = e.intern(value, sum)
 	}
-	r := &result[T]{value: value, applied: run.applied}
-	for _, f := range run.facts {
-		d := s.dependencyOn(f)
-		if !slices.Contains(r.dependencies, d) {
-			d.dependents[e]++
-			r.dependencies = append(r.dependencies, d)
-		}
+	r := &result[T]{value: value, applied: run.applied, local: run.local}
+	if run.local {
+		e.splitter = run.applied[len(run.applied)-1]
 	}
 	asked := e.results.insert(target, run.nodeReads, r)
+	r.dependencies = s.graph.dependenciesOf(run.reads)
+	for _, q := range asked {
+		// Even a row that the run did not read decides which nodes reach its result.
+		if q.table != nil {
+			r.dependencies = appendNew(r.dependencies, &q.table.byRow)
+		}
+	}
+	s.graph.link(e, r.dependencies)
+	if carried != nil {
+		s.graph.unlink(e, carried.dependencies)
+		s.results--
+	}
 	if len(asked) == 0 {
 		r.audience = EveryNode
 	} else if s.chain.signatureCovers(e.resource.GroupResource(), asked) {
@@ -195,37 +205,6 @@ func (e *entry[T]) intern(value T, sum uint64) T {
 	return value
 }
 
-// dependencyOn finds or adds the dependency on a fact.
-func (s *Shared[T]) dependencyOn(f fact) *dependency[T] {
-	facts := s.dependencies[f.resourceQuery]
-	for _, d := range facts {
-		if d.kind == f.kind && d.key == f.key {
-			return d
-		}
-	}
-	if facts == nil {
-		s.countLabelKey(f.resourceQuery, 1)
-	}
-	d := &dependency[T]{fact: f, dependents: map[*entry[T]]int{}}
-	s.dependencies[f.resourceQuery] = append(facts, d)
-	return d
-}
-
-func (s *Shared[T]) countLabelKey(q resourceQuery, delta int) {
-	key := q.query.Label.Key
-	if key == "" {
-		return
-	}
-	if s.labelKeys[q.resource] == nil {
-		s.labelKeys[q.resource] = map[string]int{}
-	}
-	keys := s.labelKeys[q.resource]
-	keys[key] += delta
-	if keys[key] == 0 {
-		delete(keys, key)
-	}
-}
-
 // drop removes those of an entry's results for which shouldDrop returns true.
 func (s *Shared[T]) drop(e *entry[T], shouldDrop func([]nodeRead, *result[T]) bool) {
 	empty := e.results.prune(make([]nodeRead, 0, 8), func(path []nodeRead, r *result[T]) bool {
@@ -237,9 +216,7 @@ func (s *Shared[T]) drop(e *entry[T], shouldDrop func([]nodeRead, *result[T]) bo
 		s.stepCaches.evict(&e.steps)
 		e.values = nil
 		s.results--
-		for _, d := range r.dependencies {
-			s.removeDependent(d, e)
-		}
+		s.graph.unlink(e, r.dependencies)
 		return true
 	})
 	if empty {
@@ -247,72 +224,11 @@ func (s *Shared[T]) drop(e *entry[T], shouldDrop func([]nodeRead, *result[T]) bo
 	}
 }
 
-func (s *Shared[T]) removeDependent(d *dependency[T], e *entry[T]) {
-	d.dependents[e]--
-	if d.dependents[e] == 0 {
-		delete(d.dependents, e)
-	}
-	if len(d.dependents) > 0 {
-		return
-	}
-	rest := slices.DeleteFunc(s.dependencies[d.resourceQuery], func(other *dependency[T]) bool { return other == d })
-	if len(rest) > 0 {
-		s.dependencies[d.resourceQuery] = rest
-		return
-	}
-	delete(s.dependencies, d.resourceQuery)
-	s.countLabelKey(d.resourceQuery, -1)
-}
-
 // Forget drops an object's results.
 func (s *Shared[T]) Forget(source *cache.Object) {
 	if e := s.entries[source]; e != nil {
 		s.drop(e, func([]nodeRead, *result[T]) bool { return true })
 	}
-}
-
-// Advance is Invalidate, but results of c.Old that the change cannot alter, apart
-// from bookkeeping, may be carried over to c.New. If concerns is nil, every node
-// must look c.New up, and otherwise only those for which it is true.
-func (s *Shared[T]) Advance(c cache.Change) (stale Stale, concerns func(*Target) bool) {
-	return s.Invalidate(c), nil
-}
-
-// Invalidate drops the results that read something which the change alters, and
-// returns them. It drops those of the changed object too, but does not list them.
-func (s *Shared[T]) Invalidate(c cache.Change) Stale {
-	s.Forget(c.Old)
-
-	var dependents map[*entry[T]]bool
-	keys := s.labelKeys[c.Resource]
-	for _, q := range append(queriesMatching(c.Resource, c.Old, keys), queriesMatching(c.Resource, c.New, keys)...) {
-		for _, d := range s.dependencies[q] {
-			if d.changed || !d.changedBy(c) {
-				continue
-			}
-			// The flag needs no reset: d goes when its last result is dropped below.
-			d.changed = true
-			if dependents == nil {
-				dependents = map[*entry[T]]bool{}
-			}
-			for e := range d.dependents {
-				dependents[e] = true
-			}
-		}
-	}
-
-	var stale Stale
-	for e := range dependents {
-		stale.Objects = append(stale.Objects, StaleObject{e.resource, e.source})
-		s.drop(e, func(path []nodeRead, r *result[T]) bool {
-			outdated := slices.ContainsFunc(r.dependencies, func(d *dependency[T]) bool { return d.changed })
-			if outdated {
-				stale.add(path)
-			}
-			return outdated
-		})
-	}
-	return stale
 }
 
 // Mark starts a mark-and-sweep. Get every result that is still in use, then Sweep.

@@ -1,24 +1,17 @@
 package filter
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"edgeproxy.io/edgeproxy/pkg/cache"
 )
-
-// maxStaleReadSets bounds Stale.readSets. With more, it is cheaper to look up
-// every node's result than to test the node against each set.
-const maxStaleReadSets = 8
 
 // Stale names the results that a change outdated.
 type Stale struct {
 	// Objects have at least one outdated result each.
 	Objects []StaleObject
 
-	readSets [][]nodeRead // the answers that led to each outdated result
-	everyone bool         // there were too many sets, so every node counts as affected
+	nodes nodeSet
 }
 
 // StaleObject is an object in the cache.
@@ -28,17 +21,68 @@ type StaleObject struct {
 }
 
 // Affects reports whether a node may have had one of the outdated results.
-func (s *Stale) Affects(target *Target) bool {
-	return s.everyone || slices.ContainsFunc(s.readSets, target.givesAnswers)
+func (s *Stale) Affects(target *Target) bool { return s.nodes.has(target) }
+
+// nodeSet is the nodes that give all the answers of any of some paths. It is a
+// trie, so a test costs one lookup for each distinct question. The zero value is empty.
+type nodeSet struct {
+	all        bool
+	branches   []*nodeBranch
+	byQuestion map[question]*nodeBranch
 }
 
-func (s *Stale) add(nodeReads []nodeRead) {
-	isSame := func(other []nodeRead) bool { return slices.Equal(other, nodeReads) }
-	switch {
-	case s.everyone, slices.ContainsFunc(s.readSets, isSame):
-	case len(s.readSets) == maxStaleReadSets:
-		s.everyone = true
-	default:
-		s.readSets = append(s.readSets, slices.Clone(nodeReads))
+type nodeBranch struct {
+	question question
+	children map[answer]*nodeSet
+}
+
+func (s *nodeSet) has(target *Target) bool {
+	if s.all {
+		return true
+	}
+	for _, b := range s.branches {
+		if child := b.children[target.answer(b.question)]; child != nil && child.has(target) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *nodeSet) add(path ...nodeRead) {
+	for _, read := range path {
+		if s.all {
+			return
+		}
+		b := s.branch(read.question)
+		if b.children[read.answer] == nil {
+			b.children[read.answer] = &nodeSet{}
+		}
+		s = b.children[read.answer]
+	}
+	*s = nodeSet{all: true}
+}
+
+func (s *nodeSet) branch(q question) *nodeBranch {
+	if b := s.byQuestion[q]; b != nil {
+		return b
+	}
+	b := &nodeBranch{question: q, children: map[answer]*nodeSet{}}
+	if q.table != nil {
+		// Later changes to the table must not alter who is in the set.
+		b.question.table = &table{rows: q.table.rows}
+	}
+	if s.byQuestion == nil {
+		s.byQuestion = map[question]*nodeBranch{}
+	}
+	s.byQuestion[q], s.branches = b, append(s.branches, b)
+	return b
+}
+
+// addRows adds the nodes to which some rows of a table belong.
+func (s *nodeSet) addRows(t *table, keys []string) {
+	for _, label := range t.rowKeys {
+		for _, key := range keys {
+			s.add(rowOwner(label, key))
+		}
 	}
 }

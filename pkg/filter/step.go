@@ -87,6 +87,15 @@ func (r *stepRun) verdict() Verdict {
 	}
 }
 
+// local reports whether the run of a step has a local result, and nothing else to it.
+func (r *stepRun) local(s *step) bool {
+	if !r.result.local || r.result.watchOnly || r.result.hidden || len(r.warnings) > 0 {
+		return false
+	}
+	_, splits := s.Filter.(Splitter)
+	return splits
+}
+
 func (s *step) run(obj *unstructured.Unstructured, r *Reader) *stepRun {
 	began := time.Now()
 	result, err := s.apply(obj, r)

@@ -45,6 +45,7 @@ const (
 	askLabels
 	askAnnotations
 	askSelector
+	askRow
 )
 
 // question is something that a filter reads about the target, such as one label.
@@ -53,6 +54,19 @@ type question struct {
 	kind     questionKind
 	key      string // of the label or annotation; for askAmong, the names between separators
 	selector *labels.Selector
+	table    *table // for askRow, whose key is a label or, if empty, stands for the name
+}
+
+// basis returns a question whose answer decides that of q while the cluster stays the same.
+func (q question) basis() question {
+	switch {
+	case q.kind != askRow:
+		return q
+	case q.key == "":
+		return question{kind: askName}
+	default:
+		return question{kind: askLabel, key: q.key}
+	}
 }
 
 // answer is the value of a question or a fact. A yes or no is in ok alone.
@@ -87,18 +101,22 @@ func (t *Target) answer(q question) (a answer) {
 		a = answer{fmt.Sprintf("%q", t.annotations), true}
 	case askSelector:
 		a.ok = (*q.selector).Matches(labels.Set(t.labels))
+	case askRow:
+		key, ok := t.rowKey(q.key)
+		a = answer{q.table.rows[key], ok}
 	}
 	return a
 }
 
-// givesAnswers reports whether the node answers as the one did that gave nodeReads.
-func (t *Target) givesAnswers(nodeReads []nodeRead) bool {
-	for _, read := range nodeReads {
-		if t.answer(read.question) != read.answer {
-			return false
-		}
+// rowKey returns the key of the node's row in a table, and whether it has the label.
+func (t *Target) rowKey(label string) (key string, labelled bool) {
+	if label == "" {
+		return t.name, true
 	}
-	return true
+	if value, ok := t.labels[label]; ok {
+		return value, true
+	}
+	return NoLabel, false
 }
 
 func (a answer) String() string {
@@ -124,6 +142,8 @@ func (read nodeRead) String() string {
 		return "all of this node's labels"
 	case askAnnotations:
 		return "all of this node's annotations"
+	case askRow:
+		return read.table.describeRow(read.value)
 	default:
 		return fmt.Sprintf("this node matches %s: %t", *read.selector, read.ok)
 	}

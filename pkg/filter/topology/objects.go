@@ -5,6 +5,7 @@ import (
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/cow"
 )
 
@@ -47,6 +48,18 @@ func (sliceKind) narrow(content map[string]any, keep func([]any) []any) (map[str
 	all := cow.List(content, "endpoints")
 	kept := keep(all)
 	return cow.Set(content, kept, "endpoints"), len(kept) < len(all)
+}
+
+func (sliceKind) split(content map[string]any) (parts []filter.Part, rest map[string]any) {
+	return appendParts(nil, 0, cow.List(content, "endpoints")), cow.Delete(content, "endpoints")
+}
+
+func appendParts(parts []filter.Part, list int, endpoints []any) []filter.Part {
+	parts = slices.Grow(parts, len(endpoints))
+	for _, endpoint := range endpoints {
+		parts = append(parts, filter.Part{Node: cow.String(endpoint, "nodeName"), List: list, Content: endpoint})
+	}
+	return parts
 }
 
 func (sliceKind) survey(content map[string]any) (s survey) {
@@ -99,6 +112,16 @@ func (endpointsKind) narrow(content map[string]any, keep func([]any) []any) (map
 		dropped = dropped || kept < len(allReady)+len(allNotReady)
 	}
 	return withList(content, "subsets", subsets), dropped
+}
+
+func (endpointsKind) split(content map[string]any) (parts []filter.Part, rest map[string]any) {
+	var subsets []any
+	for i, subset := range cow.List(content, "subsets") {
+		parts = appendParts(parts, 2*i, cow.List(subset, "addresses"))
+		parts = appendParts(parts, 2*i+1, cow.List(subset, "notReadyAddresses"))
+		subsets = append(subsets, withAddresses(subset, nil, nil))
+	}
+	return parts, withList(content, "subsets", subsets)
 }
 
 func (endpointsKind) survey(content map[string]any) (s survey) {

@@ -1,7 +1,9 @@
 package topology
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,14 +33,37 @@ func backendOf(endpoint any) backend {
 // targetRef that an earlier filter may have removed.
 func (s *scope) unstripped(b backend) backend {
 	if s.stored == nil {
-		s.stored = map[backend]backend{}
-		if slice := s.r.Object(endpointSlices(), s.obj.GetNamespace(), s.obj.GetName()).Get(); slice != nil {
-			for _, whole := range s.kind.survey(slice.Object).notReady {
-				s.stored[backend{address: whole.address, node: whole.node}] = whole
+		s.stored = s.r.Table(storedPods{s.obj.GetNamespace(), s.obj.GetName()})
+	}
+	b.uid, b.pod, _ = strings.Cut(s.stored[b.place()], fieldSeparator)
+	return b
+}
+
+// fieldSeparator occurs in no address, name or UID.
+const fieldSeparator = "\x00"
+
+func (b backend) place() string { return b.address + fieldSeparator + b.node }
+
+// storedPods is the table of the pods behind a slice's endpoints that are not ready,
+// by their place. It stays empty, and outdates nothing, if they name no pods.
+type storedPods struct{ namespace, slice string }
+
+func (t storedPods) Rows(r *filter.Reader) map[string]string {
+	rows := map[string]string{}
+	if slice := r.Object(endpointSlices(), t.namespace, t.slice).Get(); slice != nil {
+		for _, b := range (sliceKind{}).survey(slice.Object).notReady {
+			if b.uid == "" {
+				delete(rows, b.place())
+			} else {
+				rows[b.place()] = b.uid + fieldSeparator + b.pod
 			}
 		}
 	}
-	return s.stored[backend{address: b.address, node: b.node}]
+	return rows
+}
+
+func (t storedPods) String() string {
+	return fmt.Sprintf("pods of the unready endpoints in %s/%s", t.namespace, t.slice)
 }
 
 // cause is why an endpoint is not ready.

@@ -34,11 +34,13 @@ type scope struct {
 	serviceName string
 
 	// Only the node's own endpoints are in scope if alone is set, and otherwise
-	// those on the nodes that are in every group.
+	// those on the nodes that agree with it on every one of labels.
 	alone  bool
-	groups []sets.Set[string]
+	labels []string
+	// near has, for each label, the object's nodes that agree on it.
+	near []sets.Set[string]
 
-	stored map[backend]backend // filled by the first call of unstripped
+	stored map[string]string // filled by the first call of unstripped
 }
 
 func (s *scope) isSlice() bool { return s.kind == sliceKind{} }
@@ -63,15 +65,15 @@ func (s *scope) followService(o options) bool {
 			s.warnUnknown(groupAnnotation, value, groupValue)
 		}
 	}
-	return s.alone || len(s.groups) > 0
+	return s.alone || len(s.labels) > 0
 }
 
 // followSite limits the scope to the target's group or else its pool, and reports
 // whether it has either. Nothing says that nodes without a label are near each other.
 func (s *scope) followSite(o options) bool {
 	for _, label := range []string{o.GroupLabel, poolLabel} {
-		if value, ok := s.r.Node().Label(label); ok {
-			s.groups = append(s.groups, s.r.NodesLabelled(label, value))
+		if peers, labelled := s.r.Node().Peers(label); labelled {
+			s.labels, s.near = []string{label}, []sets.Set[string]{peers}
 			return true
 		}
 	}
@@ -83,10 +85,9 @@ func (s *scope) narrow(label string, unlabelledTogether bool) {
 	if s.alone {
 		return
 	}
-	if value, ok := s.r.Node().Label(label); ok {
-		s.groups = append(s.groups, s.r.NodesLabelled(label, value))
-	} else if unlabelledTogether && s.r.Node().Exists() {
-		s.groups = append(s.groups, s.r.NodesWithout(label))
+	peers, labelled := s.r.Node().Peers(label)
+	if labelled || unlabelledTogether && s.r.Node().Exists() {
+		s.labels, s.near = append(s.labels, label), append(s.near, peers)
 	} else {
 		s.alone = true
 	}
@@ -106,10 +107,21 @@ func (s *scope) warnUnknown(annotation, value, accepted string) {
 		annotation, s.serviceName, value, accepted))
 }
 
-// within returns those of endpoints that are in scope, in their order. It takes
-// the entries of a slice or the addresses of a subset, and never returns nil.
+// within returns those of the object's endpoints that are in scope, in their order.
+// It takes the entries of a slice or the addresses of a subset, and never returns nil.
 func (s *scope) within(endpoints []any) []any {
-	groups := s.groups
+	if !s.alone {
+		return onNodes(s.near, endpoints)
+	}
+	own, ok := s.r.Node().Own()
+	if !ok {
+		return []any{}
+	}
+	return onNodes([]sets.Set[string]{sets.New(own)}, endpoints)
+}
+
+// withinOther is within for the endpoints of another slice. Fewer nodes share what it reads.
+func (s *scope) withinOther(endpoints []any) []any {
 	if s.alone {
 		names := make([]string, len(endpoints))
 		for i, endpoint := range endpoints {
@@ -119,8 +131,21 @@ func (s *scope) within(endpoints []any) []any {
 		if !ok {
 			return []any{}
 		}
-		groups = []sets.Set[string]{sets.New(own)}
+		return onNodes([]sets.Set[string]{sets.New(own)}, endpoints)
 	}
+	var groups []sets.Set[string]
+	for _, label := range s.labels {
+		if value, ok := s.r.Node().Label(label); ok {
+			groups = append(groups, s.r.NodesLabelled(label, value))
+		} else {
+			groups = append(groups, s.r.NodesWithout(label))
+		}
+	}
+	return onNodes(groups, endpoints)
+}
+
+// onNodes returns the endpoints whose nodes are in every group.
+func onNodes(groups []sets.Set[string], endpoints []any) []any {
 	kept := []any{}
 	for _, endpoint := range endpoints {
 		if inAll(groups, cow.String(endpoint, "nodeName")) {

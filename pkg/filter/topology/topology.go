@@ -89,9 +89,10 @@ func (t *topology) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filt
 	s.service = r.Object(services(), obj.GetNamespace(), s.serviceName)
 
 	var content map[string]any
+	local := false
 	switch {
 	case s.followService(t.options):
-		content = scoped(s)
+		content, local = scoped(s)
 	case s.service.Exists():
 		return t.unscoped(s), nil
 	case t.MissingService == missingPass:
@@ -108,19 +109,32 @@ func (t *topology) Apply(obj *unstructured.Unstructured, r *filter.Reader) (filt
 	content = withoutAnnotation(content, corev1.LastAppliedConfigAnnotation)
 	// The result is a replacement even if nothing was dropped, because a node
 	// cannot tell whether its copy is whole.
-	return filter.Replace(cow.Object(content)), nil
+	result := filter.Replace(cow.Object(content))
+	if local {
+		result = result.Local()
+	}
+	return result, nil
 }
 
-// scoped returns the node's copy of a scoped Service's object.
-func scoped(s *scope) map[string]any {
+// Split implements filter.Splitter.
+func (*topology) Split(resource schema.GroupResource, obj *unstructured.Unstructured) (parts []filter.Part, rest map[string]any) {
+	if resource == endpointSlices().GroupResource() {
+		return sliceKind{}.split(obj.Object)
+	}
+	return endpointsKind{}.split(obj.Object)
+}
+
+// scoped returns the node's copy of a scoped Service's object, and whether the
+// endpoints out of scope have no bearing on it.
+func scoped(s *scope) (content map[string]any, local bool) {
 	content, dropped := s.kind.narrow(s.obj.Object, s.within)
 	near, fallsBack := s.kind.survey(content), s.fallsBack()
 	c := s.correct(near, fallsBack)
-	served := near.anyReady || len(c.restored) > 0
-	if fallsBack && dropped && !served && !s.servedByOtherSlice() {
+	local = !fallsBack || near.anyReady || len(c.restored) > 0 || dropped && s.servedByOtherSlice()
+	if !local && dropped {
 		content = s.obj.Object
 	}
-	return c.apply(s.kind, content)
+	return c.apply(s.kind, content), local
 }
 
 // unscoped keeps every endpoint, and corrects the verdict on those of the node's site.
@@ -130,7 +144,7 @@ func (t *topology) unscoped(s *scope) filter.Result {
 	// Pods are read before the node is, so that all nodes share one result while
 	// endpoints are merely starting or failing.
 	if slices.ContainsFunc(s.kind.survey(content).notReady, s.isSilenced) && s.followSite(t.options) {
-		c = s.correct(s.surveyWithin(content), true)
+		c = s.correct(s.surveyOf(content, s.within), true)
 	}
 	if c.empty() && cow.Get(content, "metadata", "annotations", silencedAnnotation) == nil {
 		return filter.Keep()

@@ -60,16 +60,19 @@ func (c correction) apply(k kind, content map[string]any) map[string]any {
 func (s *scope) readyInFamily() bool {
 	family := cow.String(s.obj.Object, "addressType")
 	return slices.ContainsFunc(s.otherSlices(), func(other map[string]any) bool {
-		return cow.String(other, "addressType") == family && s.surveyWithin(other).anyReady
+		return cow.String(other, "addressType") == family && s.surveyOf(other, s.withinOther).anyReady
 	})
 }
 
 // servedByOtherSlice reports whether another slice of a Service with a fallback
 // has an endpoint in scope that is ready, or fit to be restored.
 func (s *scope) servedByOtherSlice() bool {
+	if served, known := s.servedByTable(); known {
+		return served
+	}
 	restorable := func(b backend) bool { return s.isSilenced(b) && !silentAlone(s.r, b.node) }
 	return slices.ContainsFunc(s.otherSlices(), func(other map[string]any) bool {
-		near := s.surveyWithin(other)
+		near := s.surveyOf(other, s.withinOther)
 		return near.anyReady || slices.ContainsFunc(near.notReady, restorable)
 	})
 }
@@ -88,7 +91,7 @@ func (s *scope) otherSlices() (others []map[string]any) {
 	return others
 }
 
-func (s *scope) surveyWithin(content map[string]any) survey {
-	narrowed, _ := s.kind.narrow(content, s.within)
+func (s *scope) surveyOf(content map[string]any, keep func([]any) []any) survey {
+	narrowed, _ := s.kind.narrow(content, keep)
 	return s.kind.survey(narrowed)
 }

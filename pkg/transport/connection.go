@@ -13,7 +13,10 @@ type connection struct {
 	client *Client
 	link   *link
 	gate   *callGate
-	batch  incomingBatch // used only by the goroutine that reads the link
+
+	// Only the goroutine that reads the link uses these.
+	batch incomingBatch
+	last  endedBatch
 
 	// Guarded by client.mu.
 	streams    map[uint64]*Subscription
@@ -98,6 +101,10 @@ func (conn *connection) handle(t recordType, body *scanner) error {
 		return conn.handleBegin(body)
 	case recPut, recPatch, recDelete, recHold:
 		return conn.handleChange(t, body)
+	case recBorrow:
+		return conn.handleBorrow(body)
+	case recAgain:
+		return conn.handleAgain(body)
 	case recCommit, recSynced:
 		return conn.handleCommit(t, body)
 	case recSummary:

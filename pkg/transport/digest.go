@@ -14,6 +14,18 @@ func (d *digest) add(id ID, tag uint64) {
 	d.sum += (uint64(id) | 1) * (tag ^ uint64(id)>>1)
 }
 
+// replace takes one object out and puts another in. Either may be nil, or a hold, which does not count.
+func (d *digest) replace(id ID, old, next *Object) {
+	var gone digest
+	if old != nil && !old.isHold {
+		gone.add(id, old.tag())
+	}
+	if next != nil && !next.isHold {
+		d.add(id, next.tag())
+	}
+	d.count, d.sum = d.count-gone.count, d.sum-gone.sum
+}
+
 const maxBuckets = 4096
 
 // bucketsFor balances a summary, at 8 bytes a bucket, against an inventory, at

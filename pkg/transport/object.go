@@ -3,6 +3,7 @@ package transport
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"math"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -97,7 +98,26 @@ func (o *Object) Serves(other *Object) bool {
 
 // isVersion reports whether o is not nil, and is the same version and view of an object as other.
 func (o *Object) isVersion(other *Object) bool {
-	return o != nil && o.Serves(other) && o.version == other.version
+	return o != nil && sameTag(o, other) && o.version == other.version
+}
+
+// sameTag reports whether a digest cannot tell two objects apart. Either may be nil.
+func sameTag(a, b *Object) bool {
+	return a == b || a != nil && b != nil && a.tag() == b.tag()
+}
+
+// order sorts objects by version, and nil last.
+func (o *Object) order() uint64 {
+	if o == nil {
+		return math.MaxUint64
+	}
+	return o.version
+}
+
+// worthResuming reports whether o, which may be nil, is worth keeping as the base of a delta.
+func (o *Object) worthResuming() bool {
+	const minSize = 1 << 10
+	return o != nil && !o.isHold && len(o.data) >= minSize
 }
 
 // maxEncodings is how many bases an object caches an encoding for.

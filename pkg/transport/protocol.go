@@ -71,7 +71,7 @@ const (
 	recPipe   recordType = 48 // pipe, what the bytes are, bytes
 
 	// Agent to proxy.
-	recSubscribe   recordType = 16 // stream, query, token, digest, position
+	recSubscribe   recordType = 16 // stream, query, token, digest, position, perhaps that it is to have no siblings
 	recInventory   recordType = 17 // stream, the buckets that differ, their IDs and tags
 	recUnsubscribe recordType = 18 // stream
 	recRequest     recordType = 19 // call, slot, request
@@ -79,7 +79,7 @@ const (
 	recToken       recordType = 21 // stream, a newer token
 	recReport      recordType = 49 // the agent's report on itself
 
-	// Proxy to agent. Put, Patch, Delete and Hold stand between Begin and Commit.
+	// Proxy to agent. Put, Patch, Delete, Hold and Borrow stand between Begin and Commit.
 	recBegin    recordType = 32 // stream
 	recPut      recordType = 33 // namespace, name, untagged length, object
 	recPatch    recordType = 34 // ID, hash of the result, untagged length, delta
@@ -92,6 +92,8 @@ const (
 	recResponse recordType = 41 // call, response
 	recSettings recordType = 42 // the node's settings
 	recCutOff   recordType = 43 // cause, what is known of the other replicas
+	recBorrow   recordType = 44 // another stream, the fingerprints of objects to take from its copy
+	recAgain    recordType = 45 // stream, which also gets the batch that has just ended
 )
 
 // Websocket close codes, beyond the standard ones.

@@ -81,6 +81,8 @@ type subscribeBody struct {
 	token    string
 	digest   digest
 	position Position
+	// alone asks for a stream that has no siblings.
+	alone bool
 }
 
 // maxSubscribe bounds what a subscription makes the proxy keep.
@@ -91,7 +93,11 @@ func (m subscribeBody) record() []byte {
 	f := fields{}.uint(m.stream).string(q.Resource.Group).string(q.Resource.Version).string(q.Resource.Resource).
 		string(q.Namespace).string(q.LabelSelector).string(q.FieldSelector).string(m.token).
 		int(m.digest.count).hash(m.digest.sum)
-	return record(recSubscribe, m.position.append(f))
+	f = m.position.append(f)
+	if m.alone {
+		f = f.uint(1)
+	}
+	return record(recSubscribe, f)
 }
 
 func scanSubscribe(s *scanner) (subscribeBody, error) {
@@ -101,5 +107,7 @@ func scanSubscribe(s *scanner) (subscribeBody, error) {
 	m.token = s.string()
 	m.digest = digest{count: s.int(math.MaxInt32), sum: s.hash()}
 	m.position = scanPosition(s)
+	alone, _ := s.optional()
+	m.alone = alone == 1
 	return m, s.err("subscribe")
 }

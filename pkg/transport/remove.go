@@ -23,15 +23,21 @@ type removal struct {
 func (s *Stream) Remove(id ID, version uint64) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	e := s.entries[id]
+	s.remove(id, s.entries[id], version)
+	s.schedule()
+}
+
+func (s *Stream) remove(id ID, e entry, version uint64) {
 	switch {
 	case e.want == nil:
+	case s.phase == phaseFilling:
+		s.noteRemoval(id, removal{e.want, version})
+		delete(s.entries, id)
 	case s.phase < phaseSyncing:
 		s.noteRemoval(id, removal{e.want, version})
-		s.set(id, nil)
+		s.change(id, e, nil)
 	default:
 		s.finish(id, e, version)
-		s.schedule()
 	}
 }
 
@@ -49,12 +55,13 @@ func (s *Stream) Removed(last *Object, version uint64) {
 // bound is for a node that sends no inventory.
 func (s *Stream) noteRemoval(id ID, r removal) {
 	const maxRemovals = 4096
+	if !s.Resumed() || len(s.removals) == maxRemovals || r.version <= s.removals[id].version {
+		return
+	}
 	if s.removals == nil {
 		s.removals = map[ID]removal{}
 	}
-	if s.Resumed() && len(s.removals) < maxRemovals && r.version > s.removals[id].version {
-		s.removals[id] = r
-	}
+	s.removals[id] = r
 }
 
 // finish replaces an entry by the transitions that end its object. Nothing merges with
@@ -81,9 +88,8 @@ func (s *Stream) finish(id ID, e entry, version uint64) {
 
 // finishMissed queues the end of an object that the node has under a tag, if that end is
 // known and the view has no object under the name but a later one. It reports whether it did.
-func (s *Stream) finishMissed(id ID, tag uint64, base *Object) bool {
+func (s *Stream) finishMissed(id ID, e entry, tag uint64, base *Object) bool {
 	r, known := s.removals[id]
-	e := s.entries[id]
 	if !known || e.want != nil && (e.want.version <= r.version || e.want.tag() == tag) {
 		return false
 	}

@@ -19,6 +19,8 @@ type round struct {
 	reached uint64
 	// repeats says that an object may have several transitions.
 	repeats bool
+	// first is set if transitions are part of it, and so shared with other streams.
+	first *firstSync
 }
 
 // transition takes the node from one version of an object to another. A nil want deletes it.
@@ -28,6 +30,8 @@ type transition struct {
 	exact      bool
 	// present says that the node has some copy before the transition.
 	present bool
+	// refreshes says that the node needs the very bytes of want.
+	refreshes bool
 	// deleted is the version of a deletion, if that is known.
 	deleted uint64
 }
@@ -45,9 +49,11 @@ func (s *Stream) Announce(version uint64) {
 func (s *Stream) beginRound() {
 	s.round = round{transitions: make([]transition, 0, s.changes.Len()), since: s.oldestChange(), reached: s.announced}
 	s.announced, s.shortLivedBytes = 0, 0
-	if s.phase == phaseSyncing && s.source.Reached != nil {
-		s.round.reached = max(s.round.reached, s.source.Reached())
+	if s.phase == phaseSyncing {
+		s.round.reached = max(s.round.reached, s.reached())
 	}
+	const smallMap = 8
+	grown := len(s.entries) > smallMap
 	for s.changes.Len() > 0 {
 		c := s.changes.Remove(s.changes.Front()).(*change)
 		if c.final != nil {
@@ -57,15 +63,27 @@ func (s *Stream) beginRound() {
 		e := s.entries[c.id]
 		e.change = nil
 		if c.base.isVersion(e.want) {
-			e.want = c.base // the view changed back while the object waited
+			e.want, e.pinned = c.base, !e.exact && !c.base.verbatim() // the view changed back while the object waited
 		} else {
-			s.round.transitions = append(s.round.transitions, transition{id: c.id, base: c.base, want: e.want, exact: e.exact, present: e.present})
+			s.round.transitions = append(s.round.transitions, transition{
+				id: c.id, base: c.base, want: e.want, exact: e.exact, present: e.present, refreshes: e.pinned,
+			})
 			if e.want != nil && !e.want.isHold {
 				e.present, e.exact = true, true
 			}
 		}
 		s.store(c.id, e)
 	}
+	if grown && len(s.entries) == 0 {
+		s.entries = nil // a map never shrinks
+	}
+}
+
+func (s *Stream) reached() uint64 {
+	if s.source.Reached == nil {
+		return 0
+	}
+	return s.source.Reached()
 }
 
 // oldestChange returns when the longest wait in the queue began, or the zero time.
@@ -84,101 +102,6 @@ func (s *Stream) backlog() (changes int, since time.Time) {
 		return len(s.round.transitions) + s.changes.Len(), s.round.since
 	}
 	return s.changes.Len(), s.oldestChange()
-}
-
-// batch is a stream's next message, taken under the lock and encoded outside it.
-type batch struct {
-	stream      *Stream
-	transitions []transition
-	// partial says that its round goes on. Otherwise reached is the round's.
-	partial bool
-	reached uint64
-	synced  bool
-}
-
-// takeBatch takes transitions until they have used up room, in bytes.
-func (s *Stream) takeBatch(room *int) batch {
-	if len(s.round.transitions) == 0 {
-		s.beginRound()
-	}
-	left, n := s.round.transitions, 0
-	taken := map[ID]bool{}
-	for ; *room > 0 && n < len(left) && !taken[left[n].id]; n++ {
-		if s.round.repeats {
-			taken[left[n].id] = true
-		}
-		*room -= 16
-		if want := left[n].want; want != nil && !want.isHold {
-			*room -= len(want.data)
-		}
-	}
-	b := batch{stream: s, transitions: left[:n], partial: n < len(left), reached: s.round.reached}
-	s.round.transitions = left[n:]
-	if !b.partial {
-		s.round, b.synced, s.phase = round{}, s.phase == phaseSyncing, phaseLive
-	}
-	return b
-}
-
-// appendTo encodes the batch. Only the link's writer calls it.
-func (b batch) appendTo(dst []byte, comp *compressor) []byte {
-	if len(b.transitions) == 0 && !b.synced && b.reached == 0 {
-		return dst
-	}
-	s, start := b.stream, len(dst)
-	dst = slices.Grow(dst, 128) // room for a small delta, in one allocation
-	dst = appendRecord(dst, recBegin, make(fields, 0, 16).uint(s.subscribe.stream))
-	if len(b.transitions) == 1 {
-		// The usual case, and the one in which all nodes need the same bytes.
-		dst = b.transitions[0].appendTo(dst, comp)
-	} else {
-		var records []byte
-		for _, t := range b.transitions {
-			records = t.appendTo(records, nil)
-		}
-		dst = append(dst, comp.compress(records)...)
-	}
-
-	position := s.source.Position()
-	if b.synced {
-		dst = appendRecord(dst, recSynced, b.appendProgress(position.append(nil).string(s.source.Kind)))
-	} else {
-		moved := make(Position, 0, 8)
-		for _, m := range position {
-			if !slices.Contains(s.sentPosition, m) {
-				moved = append(moved, m)
-			}
-		}
-		dst = appendRecord(dst, recCommit, b.appendProgress(moved.append(make(fields, 0, 64))))
-	}
-	s.sentPosition = position
-	if s.source.Sent != nil {
-		s.source.Sent(len(b.transitions), len(dst)-start)
-	}
-	return dst
-}
-
-// appendProgress adds the last field of a Commit or Synced, which the usual batch leaves out.
-func (b batch) appendProgress(f fields) fields {
-	switch {
-	case b.partial:
-		return f.uint(0)
-	case b.reached != 0:
-		return f.uint(b.reached)
-	default:
-		return f
-	}
-}
-
-func (t transition) appendTo(dst []byte, comp *compressor) []byte {
-	if t.want != nil {
-		return t.want.appendTo(dst, t.base, t.exact, comp)
-	}
-	body := fields{}.hash(uint64(t.id))
-	if t.deleted != 0 {
-		body = body.uint(t.deleted)
-	}
-	return appendRecord(dst, recDelete, body)
 }
 
 // unsent returns the next transition of an object that its entry does not show.

@@ -137,7 +137,7 @@ func (srv *Server) Accept(w http.ResponseWriter, r *http.Request, node string) (
 	}
 	s := newSession(srv, state, node, ws)
 	s.link.agree(offer, maxMessageDown)
-	s.link.counters = counters
+	s.link.counters, s.lends = counters, offer.lends
 	if offer.pipes {
 		s.link.pipes = newPipes(s.link, false, func(p io.ReadWriteCloser) { srv.goroutines.Go(func() { srv.opts.Pipe(s, p) }) })
 	}

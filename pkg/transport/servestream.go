@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -37,7 +38,7 @@ func (s *Session) handleSubscribe(body *scanner) error {
 	}
 
 	ctx, cancel := context.WithCancel(s.ctx)
-	stream := &Stream{session: s, subscribe: subscribe, caller: who, cancel: cancel, entries: map[ID]entry{}}
+	stream := &Stream{session: s, subscribe: subscribe, caller: who, cancel: cancel}
 	if who != nodeCaller {
 		stream.token = &streamToken{newest: subscribe.token}
 		s.tokenStreams++
@@ -56,11 +57,13 @@ func (s *Session) handleInventory(body *scanner) error {
 	if err := body.err("inventory"); err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stream := s.streams[id]
+	stream := s.stream(id)
 	if stream == nil {
 		return nil // it ended while the record was on its way
+	}
+	defer stream.lock()()
+	if stream.phase == phaseEnded {
+		return nil
 	}
 	fitsSummary := len(inv.differs) == (stream.buckets+7)/8 && len(inv.tags) <= stream.subscribe.digest.count
 	if stream.phase != phaseInventoryDue || !fitsSummary {
@@ -77,16 +80,10 @@ func (s *Session) handleInventory(body *scanner) error {
 // resumeBacklog is an upper bound on the deletions that inventories have queued. A node
 // could otherwise invent objects, never read, and make the queues grow.
 func (s *Session) resumeBacklog() (n int) {
-	add := func(streams []*Stream) {
-		for _, stream := range streams {
-			if stream.Resumed() && stream.phase == phaseSyncing {
-				n += len(stream.round.transitions) + stream.changes.Len()
-			}
+	for _, stream := range s.streams {
+		if stream.Resumed() && stream.phase == phaseSyncing {
+			n += stream.pending()
 		}
-	}
-	add(s.due.node)
-	for _, streams := range s.due.others {
-		add(streams)
 	}
 	return n
 }
@@ -133,26 +130,59 @@ func (d *dueStreams) pop(who caller) *Stream {
 	return stream
 }
 
-// pull builds a caller's next bulk message from the streams whose turn it is.
+// pull builds a caller's next bulk message from the streams whose turn it is. Its last one has left.
 func (s *Session) pull(who caller) (message []byte, more bool) {
 	batches := make([]batch, 0, 4)
 	s.mu.Lock()
+	s.landed(who)
 	for room := batchSize; room > 0 && len(s.due.of(who)) > 0; {
-		switch stream := s.due.pop(who); {
-		case stream.phase == phaseSummaryDue:
-			stream.phase = phaseInventoryDue
-			message = append(message, stream.summary()...)
-		case stream.hasOutput():
-			batches = append(batches, stream.takeBatch(&room))
-			if stream.hasOutput() {
-				s.due.push(stream)
-			}
+		stream := s.due.pop(who)
+		if stream.phase == phaseSummaryDue {
+			message = append(message, stream.summary...)
+			stream.phase, stream.summary = phaseInventoryDue, nil
+		} else if b, taken := stream.takeTurn(&room); taken {
+			batches = append(batches, b)
 		}
 	}
-	more = len(s.due.of(who)) > 0
+	// A further pull tells that this message has left.
+	more = len(s.due.of(who)) > 0 || slices.ContainsFunc(s.inFlight, func(stream *Stream) bool { return stream.carrier == who })
 	s.mu.Unlock()
 	for _, b := range batches {
 		message = b.appendTo(message, s.server.compressor)
 	}
 	return message, more
+}
+
+// takeTurn takes a due stream's next batch, if it has one that may go now. It may release the session's lock meanwhile.
+func (s *Stream) takeTurn(room *int) (b batch, taken bool) {
+	if s.hasSiblings() && s.hasOutput() {
+		s.session.mu.Unlock()
+		s.catalog.mu.RLock()
+		defer s.catalog.mu.RUnlock()
+		s.session.mu.Lock()
+	}
+	if !s.hasOutput() {
+		return b, false
+	}
+	if s.inFlight && s.carrier != s.caller { // it must not overtake the batch on which it rides
+		s.waiting = true
+		return b, false
+	}
+	nearlyEmpty := *room > batchSize-maxFrame
+	if b, taken = s.takeBatch(room); !taken {
+		s.waitForSibling()
+		return b, false
+	}
+	s.takeOff(s.caller, b.transitions)
+	// A rider is not to wait for the objects of other streams.
+	if nearlyEmpty {
+		b.takeRiders()
+	}
+	if b.riders != nil {
+		*room = 0
+	}
+	if s.hasOutput() && !s.scheduled {
+		s.session.due.push(s)
+	}
+	return b, true
 }

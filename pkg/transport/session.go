@@ -17,8 +17,6 @@ const (
 	// counting as at least recordOverhead, so that it cannot monopolise the CPU.
 	maxReadRate    = 8 << 20
 	recordOverhead = 1 << 10
-	// minResumeBase is the size from which an object is worth keeping in resumeBases.
-	minResumeBase = 1 << 10
 	// measureEvery spaces the pings that measure the round trip.
 	measureEvery = time.Minute
 )
@@ -29,6 +27,7 @@ type Session struct {
 	state       *nodeState
 	node        string
 	link        *link
+	lends       bool // see terms
 	readLimiter *rate.Limiter
 	ctx         context.Context // ends with the session; the parent of every handler call
 	cancel      context.CancelFunc
@@ -40,8 +39,10 @@ type Session struct {
 	streams      map[uint64]*Stream // nil once the session has stopped
 	tokenStreams int                // how many of them are not the node's own
 	due          dueStreams
-	// resumeBases has, by tag, objects that the node had on its last connection, so
-	// that what changed while it was away can be sent as deltas.
+	families     map[*Catalog]*family
+	inFlight     []*Stream // those with siblingState.inFlight
+	// resumeBases has, by tag, objects that the node had on its last connection and no
+	// view had, so that what changed while it was away can be sent as deltas.
 	resumeBases map[uint64]*Object
 	calls       map[uint64]context.CancelFunc
 	tokenCalls  int // how many of them are not the node's own
@@ -172,7 +173,7 @@ func (s *Session) stop() map[uint64]*Object {
 		bases = s.resumeBases
 	}
 	keep := func(o *Object) {
-		if o != nil && !o.isHold && len(o.data) >= minResumeBase {
+		if o.worthResuming() {
 			bases[o.tag()] = o
 		}
 	}
@@ -180,12 +181,14 @@ func (s *Session) stop() map[uint64]*Object {
 		for _, e := range stream.entries {
 			keep(e.nodeCopy())
 		}
-		for _, t := range stream.round.transitions {
-			keep(t.base)
+		if stream.round.first == nil {
+			for _, t := range stream.round.transitions {
+				keep(t.base)
+			}
 		}
 		stream.clear()
 	}
-	s.streams, s.due, s.resumeBases = nil, dueStreams{}, nil
+	s.streams, s.due, s.inFlight, s.resumeBases = nil, dueStreams{}, nil, nil
 	return bases
 }
 

@@ -6,8 +6,9 @@ import (
 	"time"
 )
 
-// Stream is the proxy's end of one subscription. The handler fills it with Set,
-// calls Start, and keeps calling Set. No method blocks on the node.
+// Stream is the proxy's end of one subscription. The handler calls Start with a View
+// for it to follow. Or else it fills the stream itself with Set, calls Start, and keeps
+// calling Set. No method blocks on the node.
 type Stream struct {
 	session   *Session
 	subscribe subscribeBody
@@ -26,7 +27,19 @@ type Stream struct {
 	buckets         int            // of the Summary
 	source          Source
 	sentPosition    Position
-	scheduled       bool // in session.due
+	scheduled       bool   // in session.due
+	summary         []byte // until it is sent
+	siblingState
+
+	// Of a stream that follows a view. Its catalog's lock is held too when they are written.
+	catalog *Catalog
+	view    *View
+	// joined is the catalog's clock when the node's copy was last compared with the view.
+	joined uint64
+	// gotAll says that the node was then sent every object.
+	gotAll bool
+
+	touched bool // in catalog.touched; guarded by session.mu
 }
 
 type phase uint8
@@ -47,6 +60,8 @@ type entry struct {
 	change  *list.Element
 	present bool // the node has some copy
 	exact   bool // that copy has all the bytes of nodeCopy, not only the tagged ones
+	// pinned says that the copy's bookkeeping may not be what the stream's view implies.
+	pinned bool
 }
 
 // change is a key's place in the queue. However often the object changes
@@ -62,6 +77,8 @@ type change struct {
 // Source describes where a stream's objects come from.
 type Source struct {
 	Kind string
+	// View, if set, has the stream's objects, in place of Set and Remove. It can have no other stream.
+	View *View
 	// Position returns marks that nothing given to Set so far is newer than.
 	Position func() Position
 	// Reached, if set, returns a version of the stream's resource up to which Set has
@@ -87,46 +104,41 @@ func (s *Stream) Resumed() bool { return s.subscribe.digest.count > 0 }
 func (s *Stream) Set(id ID, o *Object) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	s.set(id, o)
-}
-
-func (s *Stream) set(id ID, o *Object) {
-	if s.phase == phaseEnded {
-		return
-	}
-	e := s.entries[id]
-	switch {
+	switch e := s.entries[id]; {
 	case s.phase == phaseFilling:
-		e = entry{want: o, present: o != nil && !o.isHold}
-	case e.want.Serves(o):
-		return
-	case e.change != nil:
-		e.want = o
-		s.changes.MoveToBack(e.change)
-	default:
-		s.enqueue(id, &e, e.want)
-		e.want = o
+		s.store(id, entry{want: o, present: o != nil && !o.isHold})
+	case s.phase != phaseEnded && !e.want.Serves(o):
+		s.change(id, e, o)
+		s.schedule()
 	}
-	s.store(id, e)
-	s.schedule()
 }
 
-// Refresh is Set for a node that needs o's version, although o differs from its copy in
+// change queues a new object for the key whose state is e.
+func (s *Stream) change(id ID, e entry, o *Object) {
+	if e.change != nil {
+		s.changes.MoveToBack(e.change)
+	} else {
+		s.enqueue(id, &e, e.want)
+	}
+	e.want, e.pinned = o, false
+	s.store(id, e)
+}
+
+// Refresh sends a node o for the sake of its version, if o differs from its copy in
 // nothing but bookkeeping.
 func (s *Stream) Refresh(id ID, o *Object) {
-	s.session.mu.Lock()
-	defer s.session.mu.Unlock()
-	e := s.entries[id]
+	defer s.lock()()
+	e := s.entry(id)
 	settled := s.phase == phaseLive && e.change == nil && o != nil && !o.isHold && e.want.Serves(o)
 	if !settled || e.exact && e.want.isVersion(o) {
 		return
 	}
 	base := e.want
-	if !e.exact { // the node resumed with it, and its version is not known
+	if !e.exact { // the node's version is not known
 		base = nil
 	}
 	s.enqueue(id, &e, base)
-	e.want = o
+	e.want, e.pinned = o, true
 	s.store(id, e)
 	s.schedule()
 }
@@ -151,28 +163,43 @@ func (s *Stream) store(id ID, e entry) {
 	if !e.present && (e.want == nil || e.want.isHold) {
 		s.dequeue(&e)
 	}
-	if e.want == nil && e.change == nil {
+	asInView := s.view != nil && !e.pinned && (e.want == nil || !e.want.isHold || !e.present)
+	switch {
+	case e.change == nil && (e.want == nil || asInView):
 		delete(s.entries, id)
-	} else {
+	case s.entries == nil:
+		s.entries = map[ID]entry{id: e}
+	default:
 		s.entries[id] = e
 	}
 }
 
-// Start says that Set has been given everything that the node should have.
+// Start says that the source's View, or else Set, has been given everything that the node should have.
 func (s *Stream) Start(source Source) {
+	if source.View != nil {
+		source.View.catalog.mu.Lock()
+		defer source.View.catalog.mu.Unlock()
+	}
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
 	if s.phase != phaseFilling {
 		return
 	}
 	s.source = source
-	var want digest
+	want := source.View.digest()
+	if v := source.View; v != nil {
+		s.source.View, s.entries = nil, nil
+		s.catalog, s.view, s.joined, v.stream = v.catalog, v, v.catalog.clock, s
+		s.joinFamily()
+	}
 	for id, e := range s.entries {
 		if e.present {
 			want.add(id, e.want.tag())
 		}
 	}
 	switch {
+	case !s.Resumed() && s.view != nil:
+		s.beginFirstSync()
 	case want == s.subscribe.digest:
 		s.phase, s.removals = phaseSyncing, nil
 	case !s.Resumed(): // as if the node had sent an empty inventory of a single bucket
@@ -180,6 +207,7 @@ func (s *Stream) Start(source Source) {
 		s.reconcile(inventory{differs: []byte{1}})
 	default:
 		s.phase, s.buckets = phaseSummaryDue, bucketsFor(s.subscribe.digest.count)
+		s.summary = s.summarise()
 	}
 	s.schedule()
 }
@@ -192,9 +220,10 @@ func (e entry) nodeCopy() *Object {
 	return e.want
 }
 
-func (s *Stream) summary() []byte {
+// summarise describes what the node is taken to have, which stays so until reconcile.
+func (s *Stream) summarise() []byte {
 	sums := make([]digest, s.buckets)
-	for id, e := range s.entries {
+	for id, e := range s.all {
 		if e.present {
 			sums[bucketOf(id, s.buckets)].add(id, e.nodeCopy().tag())
 		}
@@ -206,31 +235,28 @@ func (s *Stream) summary() []byte {
 	return record(recSummary, f)
 }
 
-// reconcile replaces what the stream assumed about the node by its inventory.
+// reconcile replaces what the stream assumed about the node by its inventory. It needs lock.
 func (s *Stream) reconcile(inv inventory) {
 	ids := make([]ID, 0, len(inv.tags))
-	for id := range s.entries {
+	for id := range s.all {
 		if inv.covers(bucketOf(id, s.buckets)) {
 			ids = append(ids, id)
 		}
 	}
 	for id := range inv.tags {
-		if _, known := s.entries[id]; !known {
+		if e := s.entry(id); e.want == nil && e.change == nil {
 			ids = append(ids, id)
 		}
 	}
 	for _, id := range ids {
-		e := s.entries[id]
+		e := s.entry(id)
 		tag, present := inv.tags[id]
 		base := e.nodeCopy()
 		assumedRight := present && base != nil && !base.isHold && base.tag() == tag
 		if !assumedRight {
-			base = nil
-			if resumeBases := s.session.resumeBases[tag]; present && resumeBases != nil && resumeBases.id == id {
-				base = resumeBases
-			}
+			base = s.resumeBase(id, tag)
 		}
-		if present && s.finishMissed(id, tag, base) {
+		if present && s.finishMissed(id, e, tag, base) {
 			continue
 		}
 		e.present, e.exact = present, false
@@ -242,6 +268,9 @@ func (s *Stream) reconcile(inv inventory) {
 		s.store(id, e)
 	}
 	s.sortQueue()
+	if s.view != nil {
+		s.joined = s.catalog.clock
+	}
 	s.phase, s.removals = phaseSyncing, nil
 }
 
@@ -251,8 +280,9 @@ func (s *Stream) hasOutput() bool {
 }
 
 func (s *Stream) clear() {
-	s.phase, s.entries, s.round, s.removals = phaseEnded, nil, round{}, nil
+	s.phase, s.entries, s.round, s.removals, s.summary = phaseEnded, nil, round{}, nil, nil
 	s.changes.Init()
+	s.leaveFamily()
 }
 
 func (s *Stream) schedule() {
@@ -272,13 +302,12 @@ type Delivery struct {
 
 // Delivery reports on one object.
 func (s *Stream) Delivery(id ID) Delivery {
-	s.session.mu.Lock()
-	defer s.session.mu.Unlock()
+	defer s.lock()()
 	if t, waits := s.unsent(id); waits {
 		return Delivery{Present: t.present, Pending: true}
 	}
-	e := s.entries[id]
-	return Delivery{Present: e.present && s.phase >= phaseSyncing, Pending: e.change != nil || s.phase < phaseSyncing}
+	e := s.entry(id)
+	return Delivery{Present: e.present && (s.phase == phaseSyncing || s.phase == phaseLive), Pending: e.change != nil || s.phase < phaseSyncing}
 }
 
 // End stops the stream and gives the node the reason. An error that carries a

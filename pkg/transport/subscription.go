@@ -3,10 +3,13 @@ package transport
 import (
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -26,6 +29,11 @@ type Update struct {
 	// Reached, unless 0, is a version of the resource up to which the copy has every
 	// change. It comes with Synced and after Stream.Announce, but not from an earlier release.
 	Reached uint64
+}
+
+func (u Update) clone() Update {
+	u.Items, u.Deleted = slices.Clone(u.Items), maps.Clone(u.Deleted)
+	return u
 }
 
 // Sink receives a subscription's updates. Calls come one at a time for the whole
@@ -63,6 +71,7 @@ type Subscription struct {
 	lane     caller // whose lane has the records of stream, which must stay in order
 	answered bool   // the proxy has sent a batch on stream
 	refused  bool   // the proxy ended it for good, and only Retry starts it again
+	alone    bool   // see resumeAlone
 	failures int    // transient ones since the last sync
 	retry    *time.Timer
 }
@@ -133,7 +142,7 @@ func (conn *connection) openStream(s *Subscription) []byte {
 	conn.lastStream++
 	s.stream, conn.streams[conn.lastStream] = conn.lastStream, s
 	s.lane, s.answered = callerOf(s.token), false
-	return subscribeBody{s.stream, s.query, s.token, s.mirror.digest(), s.position}.record()
+	return subscribeBody{s.stream, s.query, s.token, s.mirror.digest(), s.position, s.alone}.record()
 }
 
 // incomingBatch is the batch between a Begin and its Commit.
@@ -142,6 +151,15 @@ type incomingBatch struct {
 	stream  uint64
 	items   []Item
 	deleted map[types.NamespacedName]uint64
+	lent    map[uint64]lent // by stream
+	// skipped says that a record changed nothing in this copy, as it might in another.
+	skipped bool
+}
+
+// endedBatch is the last batch, for Again records. It has no update if that cannot be repeated.
+type endedBatch struct {
+	resource schema.GroupVersionResource
+	update   *Update
 }
 
 func (b *incomingBatch) add(t recordType, item Item, rest *scanner) {
@@ -192,13 +210,15 @@ func (conn *connection) handleChange(t recordType, body *scanner) error {
 			item.JSON = c.opts.Intern(item.JSON)
 		}
 		conn.batch.add(t, item, body)
+	} else {
+		conn.batch.skipped = true
 	}
 	return err
 }
 
 func (conn *connection) handleCommit(t recordType, body *scanner) error {
 	batch := conn.batch
-	conn.batch = incomingBatch{}
+	conn.batch, conn.last = incomingBatch{}, endedBatch{}
 	update := Update{Items: batch.items, Deleted: batch.deleted, Position: scanPosition(body), Synced: t == recSynced}
 	if update.Synced {
 		update.Kind = body.string()
@@ -220,6 +240,9 @@ func (conn *connection) handleCommit(t recordType, body *scanner) error {
 			update.Position = s.position.with(update.Position)
 		}
 		s.position = update.Position
+		if !update.Synced && !update.Partial && !batch.skipped {
+			conn.last = endedBatch{s.query.Resource, new(update.clone())}
+		}
 	}
 	c.mu.Unlock()
 	if s != nil {

@@ -12,6 +12,7 @@ const termsHeader = "Edgeproxy-Link"
 
 const (
 	termChannels      = "channels"
+	termLending       = "lending"
 	termPipes         = "pipes"
 	termRequests      = "requests"
 	termSubscriptions = "subscriptions"
@@ -23,12 +24,16 @@ type terms struct {
 	interleaves bool
 	// pipes says that the peer takes pipes.
 	pipes bool
+	// lends says that the agent takes the records of sibling.go.
+	lends bool
 	// limits are the proxy's. Those that it does not name are zero.
 	limits Limits
 }
 
 // offerHeader returns the agent's half.
-func offerHeader(pipes bool) http.Header { return http.Header{termsHeader: {abilities(pipes)}} }
+func offerHeader(pipes bool) http.Header {
+	return http.Header{termsHeader: {abilities(pipes) + "&" + termLending}}
+}
 
 func abilities(pipes bool) string {
 	if pipes {
@@ -53,5 +58,8 @@ func termsOf(header http.Header) terms {
 		n, _ := strconv.Atoi(values.Get(name))
 		return max(n, 0)
 	}
-	return terms{values.Has(termChannels), values.Has(termPipes), Limits{RequestsPerSecond: number(termRequests), Subscriptions: number(termSubscriptions)}}
+	return terms{
+		interleaves: values.Has(termChannels), pipes: values.Has(termPipes), lends: values.Has(termLending),
+		limits: Limits{RequestsPerSecond: number(termRequests), Subscriptions: number(termSubscriptions)},
+	}
 }

@@ -195,7 +195,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	}
 	p.views = view.New(view.Options{
 		Cache: p.cache, Cluster: client, Access: p.access, Events: p.events, Ledger: p.ledger, Metrics: p.metrics,
-		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Log: p.Log,
+		ConcurrentSyncs: cfg.Limits.ConcurrentSyncs, Linger: cfg.GracePeriod.Duration, Log: p.Log,
 	})
 	if p.forwarder, err = forward.New(p.Cluster, p.views, p.access, p.metrics, cfg.EdgeLabel); err != nil {
 		return nil, err

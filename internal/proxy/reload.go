@@ -19,13 +19,18 @@ const syncPatience = 10 * time.Second
 func (p *proxy) followConfig(ctx context.Context) {
 	var installer sync.WaitGroup
 	abandon := func() {}
+	var running *config.Config // whose filters run; only the installer uses it
 	install := func(cfg *config.Config) {
 		// A chain that still waits for its informers gives way to the newer one.
 		abandon()
 		installer.Wait()
 		var installing context.Context
 		installing, abandon = context.WithCancel(ctx)
-		installer.Go(func() { p.install(installing, cfg) })
+		installer.Go(func() {
+			if p.install(installing, running, cfg) {
+				running = cfg
+			}
+		})
 	}
 	install(p.Config)
 	config.Watch(ctx, p.Config, p.Reload, func(next *config.Config, err error) {
@@ -44,7 +49,8 @@ func (p *proxy) followConfig(ctx context.Context) {
 	installer.Wait()
 }
 
-func (p *proxy) install(ctx context.Context, cfg *config.Config) {
+// install reports whether the filters of cfg have taken the place of the running ones, which may be nil.
+func (p *proxy) install(ctx context.Context, running, cfg *config.Config) bool {
 	first := cfg == p.Config
 	slow := time.AfterFunc(syncPatience, func() {
 		var waiting []string
@@ -61,11 +67,14 @@ func (p *proxy) install(ctx context.Context, cfg *config.Config) {
 			p.metrics.Reloaded(errors.New("not synced"))
 		}
 	})
-	err := p.views.SetChain(ctx, cfg.Steps)
+	var err error
+	if running == nil || !config.SameFilters(running, cfg) {
+		err = p.views.SetChain(ctx, cfg.Steps)
+	}
 	slow.Stop()
 	switch {
 	case ctx.Err() != nil && err != nil:
-		return
+		return false
 	case err != nil:
 		p.Log.Error("the config was not reloaded; the running one stays", "error", err)
 	case first:
@@ -81,6 +90,7 @@ func (p *proxy) install(ctx context.Context, cfg *config.Config) {
 		p.metrics.KeepFilters(cfg.Steps)
 		p.warnOfUnserved(ctx, cfg.Steps)
 	}
+	return err == nil
 }
 
 func (p *proxy) isDenied(node string) bool { return p.denied.Load().Has(node) }

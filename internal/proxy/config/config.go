@@ -66,7 +66,8 @@ type Config struct {
 	// Steps are the filters, built, in order.
 	Steps []filter.Step `json:"-"`
 
-	source source
+	source      source
+	definitions []definition // of Steps
 }
 
 // source is what a Config was made from.
@@ -106,7 +107,7 @@ func (m Metrics) Budget(group string) int64 {
 // Limits bounds the work that nodes can cause.
 type Limits struct {
 	SubscriptionsPerNode int `json:"subscriptionsPerNode" min:"1" doc:"Subscriptions that one node may hold."`
-	ConcurrentSyncs      int `json:"concurrentSyncs" min:"1" doc:"First syncs that a replica runs at once, over all nodes."`
+	ConcurrentSyncs      int `json:"concurrentSyncs" min:"1" doc:"First syncs of one resource that a replica computes at once, over all nodes."`
 	ConnectsPerMinute    int `json:"connectsPerMinute" min:"1" doc:"Connections that one node may open in a minute."`
 	SubscribesPerSecond  int `json:"subscribesPerSecond" min:"1" doc:"Subscriptions that one node may open in a second."`
 	RequestsPerSecond    int `json:"requestsPerSecond" min:"1" doc:"Requests that one node may have forwarded in a second."`

@@ -16,6 +16,7 @@ import (
 type decoder struct {
 	problems
 	identityFilters []identityFilter
+	definitions     []definition
 }
 
 // member is one entry of a mapping.

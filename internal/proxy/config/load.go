@@ -64,6 +64,7 @@ func Parse(path string, content []byte, registry *filter.Registry) (*Config, err
 	}
 	if filters := find(members, "filters"); filters != nil {
 		c.Steps = d.steps(filters, registry)
+		c.definitions = d.definitions
 	}
 	if filled {
 		d.checkIdentityScope(c.Controllers.IdentitySync)

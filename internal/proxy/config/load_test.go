@@ -337,3 +337,22 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestSameFilters(t *testing.T) {
+	const rule = "filters: [{type: strip}, {type: cel, resources: [services], match: 'true', drop: true}]\n"
+	running := mustParse(t, head+rule)
+	for text, want := range map[string]bool{
+		"deniedNodes: [a]\n# a comment\n" + rule:                         true,
+		strings.Replace(rule, "'true'", "'false'", 1):                    false,
+		strings.Replace(rule, "strip", "strip, nodeSelector: a=b", 1):    false,
+		strings.Replace(rule, "{type: strip}, ", "", 1):                  false,
+		strings.Replace(rule, "drop: true", "drop: true, name: mine", 1): false,
+	} {
+		if got := SameFilters(running, mustParse(t, head+text)); got != want {
+			t.Errorf("SameFilters is %t for %s", got, text)
+		}
+	}
+	if custom := mustParse(t, customConfig, customType(new(customOptions))); SameFilters(custom, custom) {
+		t.Error("a custom filter is not built again")
+	}
+}

@@ -13,6 +13,7 @@ import (
 
 	"edgeproxy.io/edgeproxy/internal/inputlimit"
 	"edgeproxy.io/edgeproxy/pkg/filter"
+	"edgeproxy.io/edgeproxy/pkg/filter/builtin"
 )
 
 // stepKeys are the keys that every filter has, beside its type's options.
@@ -21,6 +22,21 @@ type stepKeys struct {
 	Name         string         `json:"name" doc:"Names the filter in errors, logs and metrics. The default is its type."`
 	NodeSelector string         `json:"nodeSelector" doc:"Limits the filter to the nodes that match a label selector, such as tier=edge."`
 	OnError      filter.OnError `json:"onError" enum:"hold,pass" doc:"What becomes of an object on which the filter fails: hold leaves the node with the copy it has, pass skips the filter."`
+}
+
+// definition is all that the file says of one filter.
+type definition struct {
+	keys    stepKeys
+	options any // a pointer to the struct of its type
+}
+
+// SameFilters reports whether two configs are sure to have the same chain. A filter that
+// is not built in may depend on more than its options, such as a file that it reads.
+func SameFilters(a, b *Config) bool {
+	custom := func(s filter.Step) bool {
+		return !slices.ContainsFunc(builtin.Types(), func(t filter.Type) bool { return t.Name() == s.Type })
+	}
+	return !slices.ContainsFunc(b.Steps, custom) && reflect.DeepEqual(a.definitions, b.definitions)
 }
 
 // steps builds the filters in the list n.
@@ -71,6 +87,7 @@ func (d *decoder) step(n *yaml.Node, path string, registry *filter.Registry) (fi
 			return reported
 		}
 		d.noteIdentityFilter(filterType, path, options)
+		d.definitions = append(d.definitions, definition{keys, options})
 		return nil
 	})
 	step := filter.Step{Name: cmp.Or(keys.Name, filterType.Name()), Filter: built, OnError: keys.OnError, Type: filterType.Name()}

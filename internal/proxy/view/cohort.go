@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/selector"
 	"edgeproxy.io/edgeproxy/pkg/cache"
@@ -12,86 +12,64 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// cohort is the subscriptions that have one query, and whose nodes agree on every
-// label and annotation that the chain declares. They nearly always share their
-// results, so a change that means nothing to them is dealt with once for all.
+// A subscription's view has three layers, and each object is in the widest that will do:
+//
+//	selection     the results that are the same for every node
+//	cohort        those that depend on the node's declared labels and annotations
+//	subscription  those that depend on anything else about it, such as its name
+
+// selection is the subscriptions that have one query.
+type selection struct {
+	query    transport.Query
+	selector *selector.Selector
+	view     *transport.View
+	// cohorts is never empty. bySignature has the same.
+	cohorts     []*cohort
+	bySignature map[string]*cohort
+	members     int
+	// dependent are the objects for which every cohort has a result of its own.
+	dependent sets.Set[cache.Key]
+
+	objects    int          // how many the query selects, by its indexed fields
+	plainSize  int64        // the bytes of a plain list
+	unfiltered atomic.Int64 // the bytes that a plain watch would have carried to each member
+}
+
+// cohort is the subscriptions of a selection whose nodes agree on every label and
+// annotation that the chain declares.
 type cohort struct {
-	key        cohortKey
-	selector   *selector.Selector
-	members    []*subscription
-	unfiltered atomic.Int64 // bytes that a plain watch would have carried to each member
-	previous   *result      // during onChange, the members' result for the object's old version
+	selection *selection
+	signature string         // the values of those labels and annotations
+	target    *filter.Target // a node that had them
+	view      *transport.View
+	members   []*subscription
+	// users counts the members, and those who may come back.
+	users int
+	// personal are the objects for which every member has a result of its own.
+	personal sets.Set[cache.Key]
 }
 
-type cohortKey struct {
-	query     transport.Query
-	signature string // the values of those labels and annotations
+// target is a node with its subscriptions to a worker's resource.
+type target struct {
+	*filter.Target
+	subscriptions []*subscription
 }
 
-// indexKey files a cohort under the narrowest thing that it selects, so that a
+// indexKey files a selection under the narrowest thing that it selects, so that a
 // pod's change meets only the subscriptions of the pod's node.
-type indexKey struct {
-	resource schema.GroupVersionResource
-	query    cache.Query // with one field at most
-}
-
-func (c *cohort) indexKey() indexKey {
-	switch resource, q := c.key.query.Resource, c.selector.Query; {
+func (sel *selection) indexKey() cache.Query {
+	switch q := sel.selector.Query; {
 	case q.NodeName != "":
-		return indexKey{resource, cache.Query{NodeName: q.NodeName}}
+		return cache.Query{NodeName: q.NodeName}
 	case q.Name != "":
-		return indexKey{resource, cache.Query{Name: q.Name}}
+		return cache.Query{Name: q.Name}
 	default:
-		return indexKey{resource, cache.Query{Namespace: q.Namespace}}
+		return cache.Query{Namespace: q.Namespace}
 	}
 }
 
-// anyTarget returns one member's node. A general result for it is that of all members.
-func (c *cohort) anyTarget() *filter.Target { return c.members[0].node.target }
-
-// joinCohort puts a subscription into the cohort for its query and its node's labels.
-func (v *Views) joinCohort(chain *filter.Chain, s *subscription) {
-	query := s.stream.Query()
-	key := cohortKey{query, chain.Signature(query.Resource.GroupResource(), s.node.target)}
-	if s.cohort != nil && s.cohort.key == key {
-		return
-	}
-	v.leaveCohort(s)
-	c := v.cohorts[key]
-	if c == nil {
-		c = &cohort{key: key, selector: s.selector}
-		v.cohorts[key] = c
-		v.index[c.indexKey()] = append(v.index[c.indexKey()], c)
-	}
-	s.cohort, s.memberIndex = c, len(c.members)
-	c.members = append(c.members, s)
-	s.stopCounting = s.account.CountUnfiltered(&c.unfiltered)
-}
-
-func (v *Views) leaveCohort(s *subscription) {
-	c := s.cohort
-	if c == nil {
-		return
-	}
-	s.stopCounting()
-	s.cohort = nil
-	last := len(c.members) - 1
-	moved := c.members[last] // takes the place of s
-	c.members[s.memberIndex], moved.memberIndex = moved, s.memberIndex
-	c.members = slices.Delete(c.members, last, last+1)
-	if len(c.members) > 0 {
-		return
-	}
-	delete(v.cohorts, c.key)
-	key := c.indexKey()
-	v.index[key] = slices.DeleteFunc(v.index[key], func(other *cohort) bool { return other == c })
-	if len(v.index[key]) == 0 {
-		delete(v.index, key)
-	}
-}
-
-// forEachCohort calls f for each cohort whose indexed selectors match o, which may be nil.
-func (v *Views) forEachCohort(resource schema.GroupVersionResource, o *cache.Object, f func(*cohort)) {
+// forEachSelection calls f for each selection whose indexed selectors match o, which may be nil.
+func (w *worker) forEachSelection(o *cache.Object, f func(*selection)) {
 	if o == nil {
 		return
 	}
@@ -100,10 +78,121 @@ func (v *Views) forEachCohort(resource schema.GroupVersionResource, o *cache.Obj
 		if i > 0 && q == (cache.Query{}) {
 			continue // o has no such field, and the empty query came first
 		}
-		for _, c := range v.index[indexKey{resource, q}] {
-			if c.selector.Query.Matches(o) {
-				f(c)
+		for _, sel := range w.index[q] {
+			if sel.selector.Query.Matches(o) {
+				f(sel)
 			}
 		}
+	}
+}
+
+func (w *worker) signature(t *filter.Target) string {
+	return w.chain.chain.Signature(w.resource().GroupResource(), t)
+}
+
+// targetOf returns a node as it is in the snapshot.
+func (w *worker) targetOf(name string) *filter.Target {
+	if t := w.nodes[name]; t != nil {
+		return t.Target
+	}
+	return filter.NewTarget(name, w.snapshot.Get(filter.Nodes(), cache.Key{Name: name}))
+}
+
+// unknown returns the objects that must be looked up before a subscription can join.
+func (w *worker) unknown(s *subscription, t *filter.Target) []cache.Key {
+	sel := w.selections[s.stream.Query()]
+	if sel == nil {
+		return w.keys(s.selector.Query)
+	}
+	if c := sel.bySignature[w.signature(t)]; c != nil {
+		return c.personal.UnsortedList()
+	}
+	return sel.dependent.UnsortedList()
+}
+
+// join gives a subscription a view of its own in its cohort.
+func (w *worker) join(s *subscription) {
+	c := w.cohortFor(s)
+	s.cohort, s.memberIndex, s.view = c, len(c.members), c.view.NewChild()
+	c.members = append(c.members, s)
+	c.users++
+	c.selection.members++
+	for key := range c.personal {
+		w.evaluatePersonal(s, w.snapshot.Get(w.resource(), key), nil)
+	}
+	s.stopCounting = s.account.CountUnfiltered(&c.selection.unfiltered)
+}
+
+func (w *worker) cohortFor(s *subscription) *cohort {
+	query, signature := s.stream.Query(), w.signature(s.target.Target)
+	sel, known := w.selections[query]
+	if !known {
+		sel = &selection{query: query, selector: s.selector, view: w.catalog.NewView(), bySignature: map[string]*cohort{}}
+		w.selections[query] = sel
+		w.index[sel.indexKey()] = append(w.index[sel.indexKey()], sel)
+	}
+	c := sel.bySignature[signature]
+	if c != nil {
+		return c
+	}
+	c = &cohort{selection: sel, signature: signature, target: s.target.Target, view: sel.view.NewChild()}
+	sel.bySignature[signature], sel.cohorts = c, append(sel.cohorts, c)
+	for key := range sel.dependent {
+		o := w.snapshot.Get(w.resource(), key)
+		r, audience := w.shared.Lookup(w.resource(), o, c.target, 0) // prepare has counted the reuse
+		w.setForCohort(c, o, r, audience, nil)
+	}
+	if !known {
+		for _, o := range w.snapshot.List(w.resource(), sel.selector.Query) {
+			sel.objects, sel.plainSize = sel.objects+1, sel.plainSize+unfilteredSize(sel.selector, o)
+			w.evaluate(sel, o, nil, nil)
+		}
+	}
+	return c
+}
+
+// leave takes a subscription from the members of its cohort. It still has to close its view,
+// and to release the cohort.
+func (w *worker) leave(s *subscription) {
+	c := s.cohort
+	s.stopCounting()
+	last := len(c.members) - 1
+	moved := c.members[last] // takes the place of s
+	c.members[s.memberIndex], moved.memberIndex = moved, s.memberIndex
+	c.members = slices.Delete(c.members, last, last+1)
+	c.selection.members--
+	w.garbage += len(c.personal)
+}
+
+// rejoin moves a subscription to the view that its node should have now.
+func (w *worker) rejoin(s *subscription) {
+	old, oldView := s.cohort, s.view
+	w.leave(s)
+	w.join(s)
+	s.stream.Move(s.view)
+	oldView.Close()
+	w.releaseCohort(old)
+	w.chain.sendSettings(s)
+}
+
+func (w *worker) releaseCohort(c *cohort) {
+	c.users--
+	if c.users > 0 {
+		return
+	}
+	sel := c.selection
+	c.view.Close()
+	delete(sel.bySignature, c.signature)
+	sel.cohorts = slices.DeleteFunc(sel.cohorts, func(other *cohort) bool { return other == c })
+	w.garbage += len(sel.dependent)
+	if len(sel.cohorts) > 0 || w.selections[sel.query] != sel {
+		return
+	}
+	w.garbage += sel.objects
+	delete(w.selections, sel.query)
+	key := sel.indexKey()
+	w.index[key] = slices.DeleteFunc(w.index[key], func(other *selection) bool { return other == sel })
+	if len(w.index[key]) == 0 {
+		delete(w.index, key)
 	}
 }

@@ -60,23 +60,20 @@ func (v *Views) Coverage(name string, resource schema.GroupResource, key cache.K
 	// During a reload, a stream may not yet know what the new chain wants of it.
 	v.fullScan.Lock()
 	defer v.fullScan.Unlock()
+	admits := func(s *subscription) bool {
+		q := s.selector.Query
+		connected := s.stream.Session().Err() == nil
+		admitsKey := (q.Namespace == "" || q.Namespace == key.Namespace) && (q.Name == "" || q.Name == key.Name)
+		return connected && admitsKey && s.store.Resource().GroupResource() == resource
+	}
 	var found []Coverage
-	v.Cache.Freeze(func() {
-		n := v.nodes[name]
-		if n == nil {
-			return
-		}
-		for s := range n.subscriptions {
-			q := s.selector.Query
-			connected := s.stream.Session().Err() == nil
-			admitsKey := (q.Namespace == "" || q.Namespace == key.Namespace) && (q.Name == "" || q.Name == key.Name)
-			if connected && admitsKey && s.store.Resource().GroupResource() == resource {
-				found = append(found, Coverage{
-					Query: s.stream.Query(), Selector: s.selector, ByToken: s.stream.Token() != "",
-					Cached: s.store.Get(key), Delivery: s.stream.Delivery(transport.IDOf(key)),
-				})
-			}
-		}
-	})
+	for _, s := range v.subscriptionsOf(name, admits) {
+		s.worker.do(func() {
+			found = append(found, Coverage{
+				Query: s.stream.Query(), Selector: s.selector, ByToken: s.stream.Token() != "",
+				Cached: s.worker.snapshot.Get(s.store.Resource(), key), Delivery: s.stream.Delivery(transport.IDOf(key)),
+			})
+		})
+	}
 	return found
 }

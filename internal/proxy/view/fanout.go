@@ -1,119 +1,175 @@
 package view
 
 import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// onChange brings every stream up to date with one change. The cache calls it under its lock.
-func (v *Views) onChange(change cache.Change) {
-	cs := v.current.Load()
-	if cs == nil {
-		return
-	}
-	defer cs.shared.Report()
-	v.tombstones.note(change)
+// audienceTest says whether a node's result may have changed. Nil stands for all nodes.
+type audienceTest func(*filter.Target) bool
 
-	// Before the old results are dropped, each cohort notes its own, or loses the object.
-	v.forEachCohort(change.Resource, change.Old, func(c *cohort) {
-		if c.selector.Query.Matches(change.New) {
-			c.previous, _ = cs.shared.General(change.Old, c.anyTarget())
-			return
+// apply brings the views up to date with the changes that led to the snapshot.
+func (w *worker) apply(changes []*queued) {
+	// All that is outdated goes before anything is computed, so nothing is computed twice.
+	concerns, stale := make([]audienceTest, len(changes)), make([]filter.Stale, len(changes))
+	for i, change := range changes {
+		stale[i], concerns[i] = w.shared.Advance(change.Change)
+		if w.nextShared != nil {
+			w.nextShared.Advance(change.Change)
 		}
-		id := transport.IDOf(change.Key())
-		for _, s := range c.members {
-			s.stream.Remove(id, change.Version)
+	}
+	for i, change := range changes {
+		if change.Resource == w.resource() {
+			w.objectChanged(change, concerns[i])
+			w.catalog.Flush()
 		}
-		c.unfiltered.Add(unfilteredSize(c.selector, change.Old))
-	})
-	stale := cs.shared.Invalidate(change)
-	if change.Resource == filter.Nodes() {
-		v.nodeChanged(cs, change)
 	}
-	v.forEachCohort(change.Resource, change.New, func(c *cohort) {
-		c.update(cs.shared, change.New)
-		c.unfiltered.Add(unfilteredSize(c.selector, change.New))
-	})
-	v.evaluateStale(cs, &stale)
-}
-
-// update tells the members' streams about an object, unless it is clear that
-// they would all keep what they have.
-func (c *cohort) update(shared *filter.Shared[*result], o *cache.Object) {
-	previous := c.previous
-	c.previous = nil
-	r, general := shared.GetAll(c.key.query.Resource, o, c.anyTarget(), len(c.members))
-	if !general { // a filter read something of the node on which the members may differ
-		for _, s := range c.members {
-			own := shared.Get(c.key.query.Resource, o, s.node.target)
-			s.deliver(own.id, own.selectedBy(c.selector), o.Version())
+	for _, change := range changes {
+		if change.Resource == filter.Nodes() {
+			w.nodeChanged(change.Key())
 		}
-		return
 	}
-	object := r.selectedBy(c.selector)
-	if previous != nil && previous.selectedBy(c.selector).Serves(object) {
-		return // the change was filtered out
-	}
-	for _, s := range c.members {
-		s.deliver(r.id, object, o.Version())
+	for i := range stale {
+		for _, outdated := range stale[i].Objects {
+			o := w.snapshot.Get(w.resource(), outdated.Object.Key())
+			w.forEachSelection(o, func(sel *selection) { w.evaluate(sel, o, nil, stale[i].Affects) })
+		}
 	}
 }
 
-// deliver tells the stream what an object's own change, at a version, has made of it.
-func (s *subscription) deliver(id transport.ID, object *transport.Object, version uint64) {
-	if object == nil {
-		s.stream.Remove(id, version)
-	} else {
-		s.stream.Set(id, object)
+func (w *worker) objectChanged(change *queued, concerns audienceTest) {
+	w.forEachSelection(change.Old, func(sel *selection) {
+		size := unfilteredSize(sel.selector, change.Old)
+		sel.objects, sel.plainSize = sel.objects-1, sel.plainSize-size
+		if !sel.selector.Query.Matches(change.New) {
+			sel.setForAll(change.Key(), update{id: transport.IDOf(change.Key()), version: &change.Version})
+			sel.unfiltered.Add(size)
+		}
+	})
+	w.forEachSelection(change.New, func(sel *selection) {
+		w.evaluate(sel, change.New, &change.Version, concerns)
+		size := unfilteredSize(sel.selector, change.New)
+		sel.objects, sel.plainSize = sel.objects+1, sel.plainSize+size
+		if size > 0 {
+			sel.unfiltered.Add(size + int64(change.mergedBytes))
+		}
+	})
+	if change.New == nil {
+		w.shared.Forget(change.Old) // its last state may have been looked up just now
 	}
 }
 
 // nodeChanged follows a change to a Node object. A heartbeat changes nothing that
 // the chain reads, and recomputes nothing.
-func (v *Views) nodeChanged(cs *chainState, change cache.Change) {
-	n := v.nodes[change.Key().Name]
-	if n == nil {
+func (w *worker) nodeChanged(key cache.Key) {
+	t := w.nodes[key.Name]
+	if t == nil {
 		return
 	}
-	old := n.target
-	n.target = filter.NewTarget(old.Name(), change.New)
-	n.setGroup(v.Ledger.Group(old.Name()))
-	if !cs.chain.Distinguishes(old, n.target) {
-		return
-	}
-	v.needsCollect.Store(true)
-	for s := range n.subscriptions {
-		if !cs.chain.AppliesTo(s.store.Resource().GroupResource()) {
-			continue
-		}
-		v.joinCohort(cs.chain, s)
-		cs.sendSettings(s)
-		for _, o := range s.store.List(s.selector.Query) {
-			s.evaluate(cs.shared, o)
+	old := t.Target
+	t.Target = filter.NewTarget(key.Name, w.snapshot.Get(filter.Nodes(), key))
+	if w.chain.chain.Distinguishes(old, t.Target) {
+		for _, s := range t.subscriptions {
+			w.rejoin(s)
 		}
 	}
 }
 
-// evaluateStale recomputes the results of other objects, whose filters read the one that changed.
-func (v *Views) evaluateStale(cs *chainState, stale *filter.Stale) {
-	// A node that joins a group outdates every EndpointSlice, but for that group alone, so
-	// each cohort is searched once and not for each object.
-	affected := map[*cohort][]*subscription{}
-	for _, o := range stale.Objects {
-		v.forEachCohort(o.Resource, o.Object, func(c *cohort) {
-			members, searched := affected[c]
-			if !searched {
-				for _, s := range c.members {
-					if stale.Affects(s.node.target) {
-						members = append(members, s)
-					}
-				}
-				affected[c] = members
-			}
-			for _, s := range members {
-				s.evaluate(cs.shared, o.Object)
-			}
-		})
+// update is what a view is to have under an ID. version is set if the object's own change is the cause.
+type update struct {
+	id      transport.ID
+	object  *transport.Object
+	version *uint64
+}
+
+func (u update) applyTo(view *transport.View) {
+	if u.object == nil && u.version != nil {
+		view.Remove(u.id, *u.version)
+	} else {
+		view.Set(u.id, u.object)
 	}
+}
+
+// evaluate gives a selection's views their results for an object. An object that moves
+// between layers is set in the new before it leaves the old, so no node sees another's.
+func (w *worker) evaluate(sel *selection, o *cache.Object, version *uint64, concerns audienceTest) {
+	key, wasDependent := o.Key(), sel.dependent.Has(o.Key())
+	for i, c := range sel.cohorts {
+		if wasDependent && concerns != nil && !c.concerned(key, concerns) {
+			continue
+		}
+		nodes := len(c.members)
+		if !wasDependent && i == 0 {
+			nodes = sel.members
+		}
+		r, audience := w.shared.Lookup(w.resource(), o, c.target, nodes)
+		if audience == filter.EveryNode {
+			sel.setForAll(key, update{r.id, r.selectedBy(sel.selector), version})
+			return
+		}
+		w.setForCohort(c, o, r, audience, version)
+	}
+	if !wasDependent {
+		sel.dependent = with(sel.dependent, key)
+		sel.view.Set(transport.IDOf(key), nil)
+	}
+}
+
+func with(keys sets.Set[cache.Key], key cache.Key) sets.Set[cache.Key] {
+	if keys == nil {
+		return sets.New(key)
+	}
+	return keys.Insert(key)
+}
+
+func (c *cohort) concerned(key cache.Key, concerns audienceTest) bool {
+	return concerns(c.target) ||
+		c.personal.Has(key) && slices.ContainsFunc(c.members, func(s *subscription) bool { return concerns(s.target.Target) })
+}
+
+func (sel *selection) setForAll(key cache.Key, u update) {
+	u.applyTo(sel.view)
+	if !sel.dependent.Has(key) {
+		return
+	}
+	for _, c := range sel.cohorts {
+		c.setForAll(key, u)
+		c.view.Inherit(u.id)
+	}
+	sel.dependent.Delete(key)
+}
+
+func (c *cohort) setForAll(key cache.Key, u update) {
+	u.applyTo(c.view)
+	if !c.personal.Has(key) {
+		return
+	}
+	for _, s := range c.members {
+		u.applyTo(s.view)
+		s.view.Inherit(u.id)
+	}
+	c.personal.Delete(key)
+}
+
+// setForCohort takes the result for the cohort's own target.
+func (w *worker) setForCohort(c *cohort, o *cache.Object, r *result, audience filter.Audience, version *uint64) {
+	if audience != filter.OneNode {
+		c.setForAll(o.Key(), update{r.id, r.selectedBy(c.selection.selector), version})
+		return
+	}
+	for _, s := range c.members {
+		w.evaluatePersonal(s, o, version)
+	}
+	c.personal = with(c.personal, o.Key())
+	c.view.Set(r.id, nil)
+}
+
+func (w *worker) evaluatePersonal(s *subscription, o *cache.Object, version *uint64) {
+	r, _ := w.shared.Lookup(w.resource(), o, s.target.Target, 1)
+	update{r.id, r.selectedBy(s.selector), version}.applyTo(s.view)
 }

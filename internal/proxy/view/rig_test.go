@@ -43,7 +43,8 @@ var (
 )
 
 // bySite gives a node the entry of a pod's "data" for the node's label "site", as
-// the label "value". Without an entry the pod is hidden. Some entries are orders:
+// the label "value". Without an entry the pod is hidden. The entry "everywhere" is for all
+// nodes, which it does not look at. Some entries are orders:
 //
 //	fail    the filter fails
 //	name    the value is the node's name
@@ -51,6 +52,7 @@ var (
 type bySite struct {
 	prefix string // of every value
 	runs   atomic.Int64
+	gate   sync.RWMutex // holds the runs up while it is locked
 }
 
 func (*bySite) Spec() filter.Spec {
@@ -59,6 +61,11 @@ func (*bySite) Spec() filter.Spec {
 
 func (f *bySite) Apply(u *unstructured.Unstructured, r *filter.Reader) (filter.Result, error) {
 	f.runs.Add(1)
+	f.gate.RLock()
+	defer f.gate.RUnlock()
+	if everywhere := cow.String(u.Object, "data", "everywhere"); everywhere != "" {
+		return f.give(u, everywhere), nil
+	}
 	site, _ := r.Node().Label("site")
 	value := cow.String(u.Object, "data", site)
 	switch value {
@@ -71,7 +78,11 @@ func (f *bySite) Apply(u *unstructured.Unstructured, r *filter.Reader) (filter.R
 	case "banner":
 		value, _ = r.Object(banners, "", site).Label("text")
 	}
-	return filter.Replace(cow.Object(cow.Set(cow.Delete(u.Object, "data"), f.prefix+value, "metadata", "labels", "value"))), nil
+	return f.give(u, value), nil
+}
+
+func (f *bySite) give(u *unstructured.Unstructured, value string) filter.Result {
+	return filter.Replace(cow.Object(cow.Set(cow.Delete(u.Object, "data"), f.prefix+value, "metadata", "labels", "value")))
 }
 
 // lister answers a fake cluster's list of one resource.
@@ -201,8 +212,18 @@ func (r *rig) object(name, text string) *unstructured.Unstructured {
 
 func (r *rig) put(resource schema.GroupVersionResource, name, text string) {
 	r.Helper()
+	r.queue(resource, name, text)
+	r.settle()
+}
+
+// queue is put without the wait for the views.
+func (r *rig) queue(resource schema.GroupVersionResource, name, text string) {
+	r.Helper()
 	r.check(r.views.Cache.Acquire(resource).Put(r.object(name, text)))
 }
+
+// settle waits until the views have every change of the cache.
+func (r *rig) settle() { r.views.eachWorker(func(w *worker) { w.do(func() {}) }) }
 
 func (r *rig) label(node, site string) {
 	r.Helper()
@@ -228,17 +249,25 @@ func (r *rig) wantRuns(want int64) {
 
 func (r *rig) wantCohorts(want int) {
 	r.Helper()
-	r.views.Cache.Freeze(func() {
-		if got := len(r.views.cohorts); got != want {
-			r.Errorf("%d cohorts, want %d", got, want)
-		}
+	var got atomic.Int64
+	r.views.eachWorker(func(w *worker) {
+		w.do(func() {
+			for _, sel := range w.selections {
+				got.Add(int64(len(sel.cohorts)))
+			}
+		})
 	})
+	if got.Load() != int64(want) {
+		r.Errorf("%d cohorts, want %d", got.Load(), want)
+	}
 }
 
 // subscriber is a node with one subscription.
 type subscriber struct {
 	*transport.Subscription
-	rig  *rig
+	rig *rig
+	// stop ends the node's link for good.
+	stop func()
 	node string
 
 	// Guarded by rig.mu.
@@ -275,9 +304,10 @@ func (r *rig) dial(node string, q transport.Query) *subscriber {
 	})
 	r.check(err)
 	var running sync.WaitGroup
-	running.Go(func() { client.Run(r.Context()) })
+	ctx, stop := context.WithCancel(r.Context())
+	running.Go(func() { client.Run(ctx) })
 	r.Cleanup(running.Wait)
-	s := &subscriber{rig: r, node: node, received: map[string]string{}}
+	s := &subscriber{rig: r, stop: stop, node: node, received: map[string]string{}}
 	s.Subscription = client.Subscribe(transport.SubscribeOptions{Query: q, Sink: s})
 	return s
 }
@@ -306,14 +336,21 @@ func (s *subscriber) outcome() (failure error) {
 	return failure
 }
 
-// want lets the node receive all that is queued for it, and demands that it got
-// exactly these objects since the last call, as in "a=1 b=deleted".
-func (s *subscriber) want(want string) {
+// await lets the node receive all that the cache has for it.
+func (s *subscriber) await() {
 	r := s.rig
 	r.Helper()
+	r.settle()
 	session := r.server.Session(s.node)
 	r.eventually(s.node+" has no backlog", func() bool { return session.Stats().Backlog == 0 })
 	r.check(session.Confirm(r.Context()))
+}
+
+// want demands that the node got exactly these objects since the last call, as in "a=1 b=deleted".
+func (s *subscriber) want(want string) {
+	r := s.rig
+	r.Helper()
+	s.await()
 	var got []string
 	r.locked(func() {
 		for _, name := range slices.Sorted(maps.Keys(s.received)) {

@@ -11,7 +11,7 @@ import (
 )
 
 // sendSettings tells a node that subscribes to pods which filters its agent is to
-// run too. It needs the cache's lock.
+// run too.
 func (cs *chainState) sendSettings(s *subscription) {
 	if resource := s.store.Resource(); resource.Group != "" || resource.Resource != "pods" {
 		return

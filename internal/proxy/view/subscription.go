@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,28 +27,14 @@ type subscription struct {
 	store    *cache.Store
 	selector *selector.Selector
 	account  *traffic.Account
+	worker   *worker
 
-	// Guarded by the cache's lock. node is nil once the subscription has ended.
-	node         *node
+	// Guarded by the worker's lock, and set from register on.
+	target       *target
 	cohort       *cohort
-	memberIndex  int    // in cohort.members
-	stopCounting func() // ends the account's share in cohort.unfiltered
-
-	// Only the link's writer uses these. They cache chain.dependencies(store).
-	chain        *chainState
-	dependencies []dependency
-}
-
-// dependency is a store whose changes can alter a view: the subscription's own, or one that its filters read.
-type dependency struct {
-	source uint16 // names the resource in a transport.Position
-	store  *cache.Store
-}
-
-// evaluate tells the stream what the node should have for o.
-func (s *subscription) evaluate(shared *filter.Shared[*result], o *cache.Object) {
-	r := shared.Get(s.store.Resource(), o, s.node.target)
-	s.stream.Set(r.id, r.selectedBy(s.selector))
+	memberIndex  int // in cohort.members
+	view         *transport.View
+	stopCounting func() // ends the account's share in selection.unfiltered
 }
 
 // Subscribe serves a stream until ctx ends. It implements half of transport.Handler.
@@ -71,14 +58,11 @@ func (v *Views) Subscribe(ctx context.Context, stream *transport.Stream) error {
 	}
 
 	s := &subscription{stream: stream, store: v.Cache.Acquire(q.Resource), selector: sel, account: v.Ledger.Account(name)}
-	context.AfterFunc(ctx, func() {
-		v.Cache.Freeze(func() { v.unregister(s) })
+	if err := v.start(ctx, s); err != nil {
 		s.store.Release()
-	})
-	if err := v.awaitCatchUp(ctx, s); err != nil {
 		return err
 	}
-	return v.fillAndStart(ctx, s)
+	return nil
 }
 
 // awaitCatchUp waits until the cache has synced, and is no older than the node's copy.
@@ -111,55 +95,73 @@ func (v *Views) awaitCatchUp(ctx context.Context, s *subscription) error {
 	return nil
 }
 
-func (cs *chainState) dependencies(own *cache.Store) []dependency {
-	dependencies := []dependency{{transport.SourceOf(own.Resource()), own}}
-	for _, resource := range cs.chain.ReadsFor(own.Resource().GroupResource()) {
-		if resource != own.Resource() {
-			dependencies = append(dependencies, dependency{transport.SourceOf(resource), cs.stores[resource]})
-		}
+// start serves a subscription whose store has been acquired.
+func (v *Views) start(ctx context.Context, s *subscription) error {
+	if err := v.awaitCatchUp(ctx, s); err != nil {
+		return err
 	}
-	return dependencies
-}
-
-// position returns the versions of the stores that a view is computed from.
-func (v *Views) position(s *subscription) transport.Position {
-	if cs := v.current.Load(); cs != s.chain {
-		s.chain, s.dependencies = cs, cs.dependencies(s.store)
+	deselect, err := s.store.Select(ctx, s.selector.Query)
+	if err != nil {
+		return keepingCopy(s.stream, proxyReadError(s.store.Resource().GroupResource(), err))
 	}
-	position := make(transport.Position, len(s.dependencies))
-	for i, d := range s.dependencies {
-		position[i] = transport.Mark{Source: d.source, Version: d.store.Version()}
+	w := v.acquireWorker(s.store)
+	s.worker = w
+	release := func() {
+		deselect()
+		w.release()
 	}
-	return position
-}
-
-// fillAndStart gives the stream its whole view. It takes a sync slot only to compute:
-// sending goes at each link's own pace, and a slow link must not block the others.
-func (v *Views) fillAndStart(ctx context.Context, s *subscription) error {
-	select {
-	case v.syncSlots <- struct{}{}:
-		defer func() { <-v.syncSlots }()
-	case <-ctx.Done():
+	if !w.fillAndStart(ctx, s) {
+		release()
 		return apierrors.NewServiceUnavailable("the subscription ended")
 	}
-	var n *node
-	v.Cache.Freeze(func() {
-		if ctx.Err() == nil {
-			n = v.register(s)
-		}
-	})
-	v.evaluateSubscription(s, !s.stream.Resumed())
-	v.tellMissedDeletions(s)
-	if err := ctx.Err(); err != nil {
-		return err // the stream may be half filled
-	}
-	s.stream.Start(transport.Source{
-		Kind:     s.store.Kind(),
-		Position: func() transport.Position { return v.position(s) },
-		Reached:  s.store.Reached,
-		Sent:     v.sentCounter(s, n),
+	context.AfterFunc(ctx, func() {
+		w.do(func() {
+			c := s.cohort
+			w.unregister(s)
+			w.releaseLater(s.stream.Session(), func() {
+				w.releaseCohort(c)
+				release()
+			})
+		})
+		s.store.Release()
 	})
 	return nil
+}
+
+// fillAndStart gives the stream its view, unless ctx ends first. It takes a sync slot only
+// to compute: sending goes at each link's own pace, and a slow link must not block the others.
+func (w *worker) fillAndStart(ctx context.Context, s *subscription) (started bool) {
+	select {
+	case w.syncSlots <- struct{}{}:
+		defer func() { <-w.syncSlots }()
+	case <-ctx.Done():
+		return false
+	}
+	var unknown []cache.Key
+	var t *filter.Target
+	w.do(func() {
+		t = w.targetOf(s.stream.Session().Node())
+		unknown = w.unknown(s, t)
+	})
+	w.prepare(ctx, func() *filter.Shared[*result] { return w.shared }, unknown, []*filter.Target{t})
+	told := w.views.tellMissedDeletions(s, 0)
+	w.do(func() {
+		if ctx.Err() != nil {
+			w.garbage += len(unknown)
+			return
+		}
+		n := w.register(s)
+		if !s.stream.Resumed() {
+			s.account.Unfiltered.Add(s.cohort.selection.plainSize)
+		}
+		w.views.tellMissedDeletions(s, told)
+		s.stream.Start(transport.Source{
+			Kind: s.store.Kind(), View: s.view, Position: func() transport.Position { return *w.position.Load() },
+			Reached: w.reached.Load, Sent: w.views.sentCounter(s, n),
+		})
+		started = true
+	})
+	return started
 }
 
 // sentCounter returns the function that adds a sent batch to the node's account and to the metrics.
@@ -180,29 +182,42 @@ func (v *Views) sentCounter(s *subscription, n *node) func(objects, bytes int) {
 	}
 }
 
-// register makes onChange see a subscription. Like unregister, it needs the cache's lock.
-func (v *Views) register(s *subscription) *node {
-	cs, name := v.current.Load(), s.stream.Session().Node()
-	if v.nodes[name] == nil {
-		v.nodes[name] = &node{target: cs.target(name), subscriptions: map[*subscription]bool{}}
-		v.nodes[name].setGroup(v.Ledger.Group(name))
+// register makes a subscription known. Like unregister, it needs the worker's lock.
+func (w *worker) register(s *subscription) (n *node) {
+	v, name := w.views, s.stream.Session().Node()
+	if w.nodes[name] == nil {
+		w.nodes[name] = &target{Target: w.targetOf(name)}
 	}
-	s.node = v.nodes[name]
-	s.node.subscriptions[s] = true
-	v.joinCohort(cs.chain, s)
-	cs.sendSettings(s)
-	return s.node
+	s.target = w.nodes[name]
+	s.target.subscriptions = append(s.target.subscriptions, s)
+	w.join(s)
+	w.chain.sendSettings(s)
+	v.Cache.Freeze(func() {
+		if v.nodes[name] == nil {
+			v.nodes[name] = &node{}
+			v.nodes[name].setGroup(v.Ledger.Group(name))
+		}
+		n = v.nodes[name]
+		n.subscriptions = append(n.subscriptions, s)
+	})
+	return n
 }
 
-func (v *Views) unregister(s *subscription) {
-	if s.node == nil {
-		return
+// unregister leaves the subscription's cohort to be released.
+func (w *worker) unregister(s *subscription) {
+	v, name := w.views, s.stream.Session().Node()
+	isThis := func(other *subscription) bool { return other == s }
+	w.leave(s)
+	s.view.Close()
+	s.target.subscriptions = slices.DeleteFunc(s.target.subscriptions, isThis)
+	if len(s.target.subscriptions) == 0 {
+		delete(w.nodes, name)
 	}
-	delete(s.node.subscriptions, s)
-	if len(s.node.subscriptions) == 0 {
-		delete(v.nodes, s.node.target.Name())
-	}
-	v.leaveCohort(s)
-	s.node = nil
-	v.needsCollect.Store(true)
+	v.Cache.Freeze(func() {
+		n := v.nodes[name]
+		n.subscriptions = slices.DeleteFunc(n.subscriptions, isThis)
+		if len(n.subscriptions) == 0 {
+			delete(v.nodes, name)
+		}
+	})
 }

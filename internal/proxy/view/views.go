@@ -1,28 +1,27 @@
 // Package view keeps each node's view up to date. A view is the objects that one
 // subscription selects, as the filter chain gives them to its node.
 //
-// Subscribe fills a transport.Stream from the cache. From then on the cache reports
-// each change to onChange, which finds the cohorts of subscriptions that select the
-// object, gets their filter results and passes those that differ to the streams.
+// The cache reports each change to onChange, which queues it for the workers that it
+// concerns, one for each resource. A worker finds the selections that have the object,
+// gets the filter results of their cohorts and sets them in transport.Views, which the
+// subscriptions' streams follow.
 package view
 
 import (
 	"context"
 	"hash/maphash"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/access"
 	"edgeproxy.io/edgeproxy/internal/proxy/metrics"
 	"edgeproxy.io/edgeproxy/internal/proxy/traffic"
-	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 )
@@ -37,55 +36,44 @@ type Warner interface {
 	Warn(object corev1.ObjectReference, reason, message string) (first bool)
 }
 
-// Options are what Views need. All are required.
+// Options are what Views need. All but Linger are required.
 type Options struct {
 	Cache *cache.Cache
 	// Cluster is asked whether a resource can be watched with certain fields.
-	Cluster         dynamic.Interface
-	Access          Authoriser
-	Events          Warner
-	Ledger          *traffic.Ledger
-	Metrics         *metrics.Metrics
+	Cluster dynamic.Interface
+	Access  Authoriser
+	Events  Warner
+	Ledger  *traffic.Ledger
+	Metrics *metrics.Metrics
+	// ConcurrentSyncs bounds the subscriptions that wait for one resource's worker to fill their views.
 	ConcurrentSyncs int
-	Log             *slog.Logger
+	// Linger is how long the views of a node outlive its link.
+	Linger time.Duration
+	Log    *slog.Logger
 }
 
 // Views serves the subscriptions of all nodes.
 type Views struct {
 	Options
 	prober        *prober
-	syncSlots     chan struct{} // a semaphore of ConcurrentSyncs
 	stopListening func()
 	seed          maphash.Seed               // for the hashes by which equal results are found
 	current       atomic.Pointer[chainState] // nil until the first SetChain has finished
-	fullScan      sync.Mutex                 // locked while SetChain or Collect visits every subscription
-	needsCollect  atomic.Bool                // a result may have lost its last user since Collect
+	fullScan      sync.Mutex                 // locked while SetChain or Collect visits every view
+
+	ctx     context.Context // the workers' lifetime, which Close ends
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
 	// Guarded by the cache's lock: use them only in Cache.Freeze or onChange.
+	workers    []*worker
 	nodes      map[string]*node
-	cohorts    map[cohortKey]*cohort
-	index      map[indexKey][]*cohort
 	tombstones tombstones
-}
-
-// chainState is a chain with its results and the stores that it reads. A reload replaces it whole.
-type chainState struct {
-	steps  []filter.Step
-	chain  *filter.Chain
-	shared *filter.Shared[*result]
-	stores map[schema.GroupVersionResource]*cache.Store
-}
-
-func (cs *chainState) release() {
-	for _, s := range cs.stores {
-		s.Release()
-	}
 }
 
 // node is a node that has subscriptions.
 type node struct {
-	target        *filter.Target // what filters may read of the Node object
-	subscriptions map[*subscription]bool
+	subscriptions []*subscription
 	group         atomic.Pointer[string] // labels the node's metrics; the link's writer reads it
 }
 
@@ -97,10 +85,8 @@ func (n *node) setGroup(group string) {
 
 // New returns Views that serve nothing before SetChain.
 func New(opts Options) *Views {
-	v := &Views{
-		Options: opts, prober: newProber(opts.Cluster), syncSlots: make(chan struct{}, opts.ConcurrentSyncs), seed: maphash.MakeSeed(),
-		nodes: map[string]*node{}, cohorts: map[cohortKey]*cohort{}, index: map[indexKey][]*cohort{},
-	}
+	v := &Views{Options: opts, prober: newProber(opts.Cluster), seed: maphash.MakeSeed(), nodes: map[string]*node{}}
+	v.ctx, v.cancel = context.WithCancel(context.Background())
 	v.stopListening = opts.Cache.Listen(v.onChange)
 	return v
 }
@@ -108,63 +94,23 @@ func New(opts Options) *Views {
 // Close stops following the cache, and releases the chain's stores.
 func (v *Views) Close() {
 	v.stopListening()
+	v.eachWorker(func(w *worker) { w.do(w.endAbsences) })
+	v.cancel()
+	v.running.Wait()
 	if cs := v.current.Load(); cs != nil {
 		cs.release()
 	}
 }
 
-// Chain returns the running chain, or nil while there is none.
-func (v *Views) Chain() *filter.Chain {
-	if cs := v.current.Load(); cs != nil {
-		return cs.chain
+// onChange runs under the cache's lock, and so runs no filter.
+func (v *Views) onChange(change cache.Change) {
+	v.tombstones.note(change)
+	if name := change.Key().Name; change.Resource == filter.Nodes() && v.nodes[name] != nil {
+		v.nodes[name].setGroup(v.Ledger.Group(name))
 	}
-	return nil
-}
-
-// Steps returns the steps of the running chain, if there is one. They must not be changed.
-func (v *Views) Steps() (steps []filter.Step, running bool) {
-	if cs := v.current.Load(); cs != nil {
-		return cs.steps, true
+	for _, w := range v.workers {
+		w.enqueue(change)
 	}
-	return nil, false
-}
-
-// SetChain waits until all that steps read is synced, and then puts them in
-// place of the running chain. Each object that a node is sent has been through
-// one whole chain, the old or the new. On an error the old one stays.
-func (v *Views) SetChain(ctx context.Context, steps []filter.Step) error {
-	chain, err := filter.NewChain(append([]filter.Step{route.Step()}, steps...), v.Metrics.Observer(steps))
-	if err != nil {
-		return err
-	}
-	next := &chainState{steps: steps, chain: chain, shared: filter.NewShared(chain, v.Cache, v.newResult), stores: map[schema.GroupVersionResource]*cache.Store{}}
-	for _, resource := range chain.Reads() {
-		next.stores[resource] = v.Cache.Acquire(resource)
-	}
-	for _, store := range next.stores {
-		if err := store.WaitSynced(ctx); err != nil {
-			next.release()
-			return err
-		}
-	}
-
-	v.fullScan.Lock()
-	defer v.fullScan.Unlock()
-	var old *chainState
-	v.Cache.Freeze(func() {
-		old = v.current.Swap(next)
-		for _, n := range v.nodes {
-			for s := range n.subscriptions {
-				v.joinCohort(chain, s)
-				next.sendSettings(s)
-			}
-		}
-	})
-	v.evaluateAll()
-	if old != nil {
-		old.release()
-	}
-	return nil
 }
 
 // EndUnservable ends the subscriptions to resources that the cluster no longer has, or
@@ -185,67 +131,21 @@ func (v *Views) EndUnservable() {
 	}
 }
 
-// Collect frees the shared results that no subscription uses any more. It evaluates
-// every subscription, which marks the results in use, and sweeps the rest.
-func (v *Views) Collect() {
-	v.fullScan.Lock()
-	defer v.fullScan.Unlock()
-	needed := v.needsCollect.Swap(false)
-	if cs := v.current.Load(); needed && cs != nil {
-		v.Cache.Freeze(cs.shared.Mark)
-		v.evaluateAll()
-		v.Cache.Freeze(cs.shared.Sweep)
-	}
-}
-
-// Results counts the shared results.
-func (v *Views) Results() (n int) {
-	if cs := v.current.Load(); cs != nil {
-		v.Cache.Freeze(func() { n = cs.shared.Len() })
-	}
-	return n
-}
-
 func (v *Views) subscriptions() (all []*subscription) {
 	v.Cache.Freeze(func() {
 		for _, n := range v.nodes {
-			all = slices.AppendSeq(all, maps.Keys(n.subscriptions))
+			all = append(all, n.subscriptions...)
 		}
 	})
 	return all
 }
 
-func (v *Views) evaluateAll() {
-	for _, s := range v.subscriptions() {
-		v.evaluateSubscription(s, false)
-	}
-}
-
-// evaluateChunk is how many objects are evaluated each time the cache's lock is taken.
-const evaluateChunk = 64
-
-// evaluateSubscription gives a stream all of its objects, a few at a time so that
-// changes keep flowing. Those that appear or go meanwhile are left to onChange.
-func (v *Views) evaluateSubscription(s *subscription, countUnfiltered bool) {
-	for chunk := range slices.Chunk(s.store.List(s.selector.Query), evaluateChunk) {
-		v.Cache.Freeze(func() {
-			if s.node == nil { // the subscription has ended
-				return
-			}
-			shared := v.current.Load().shared
-			for _, listed := range chunk {
-				// Read the latest version: onChange skips a cohort whose result stayed
-				// the same, so it may not have given that version to this stream.
-				latest := s.store.Get(listed.Key())
-				if !s.selector.Query.Matches(latest) {
-					continue
-				}
-				s.evaluate(shared, latest)
-				if countUnfiltered {
-					s.account.Unfiltered.Add(unfilteredSize(s.selector, latest))
-				}
-			}
-			shared.Report()
-		})
-	}
+// subscriptionsOf returns those of a node's subscriptions that pass a test.
+func (v *Views) subscriptionsOf(name string, keep func(*subscription) bool) (found []*subscription) {
+	v.Cache.Freeze(func() {
+		if n := v.nodes[name]; n != nil {
+			found = slices.Clone(n.subscriptions)
+		}
+	})
+	return slices.DeleteFunc(found, func(s *subscription) bool { return !keep(s) })
 }

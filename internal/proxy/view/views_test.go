@@ -261,8 +261,8 @@ func TestUnusedStateIsCollected(t *testing.T) {
 	leave(s1, 0)
 	wantResults(0)
 	r.views.Cache.Freeze(func() {
-		if v := r.views; len(v.nodes)+len(v.cohorts)+len(v.index) > 0 {
-			t.Errorf("%d nodes, %d cohorts and %d index entries remain", len(v.nodes), len(v.cohorts), len(v.index))
+		if v := r.views; len(v.nodes)+len(v.workers) > 0 {
+			t.Errorf("%d nodes and %d workers remain", len(v.nodes), len(v.workers))
 		}
 	})
 }

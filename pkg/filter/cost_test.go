@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/filter/filtertest"
@@ -219,8 +221,8 @@ func BenchmarkLargeService(b *testing.B) {
 	}
 }
 
-// BenchmarkManyServices times a group's first sync once every group has had one, and
-// reports the heap that the results take, with their encodings.
+// BenchmarkManyServices times a group's first sync once every group has had one. It
+// reports the heap that Shared takes, apart from encodings and decoded objects.
 func BenchmarkManyServices(b *testing.B) {
 	const count = 10000
 	heap := func() float64 {
@@ -233,6 +235,11 @@ func BenchmarkManyServices(b *testing.B) {
 		b.Run(fmt.Sprint(groups, "-groups"), func(b *testing.B) {
 			w := newWorkload(b, groups)
 			w.deployMany(count)
+			var sum uint64
+			w.shared = filter.NewShared(w.chain, w.cache, func(_ schema.GroupVersionResource, source *cache.Object, _ filter.Outcome) (*cache.Object, uint64) {
+				sum++
+				return source, sum
+			})
 			sources := w.cache.Store(endpointSlices).List(cache.Query{})
 			sync := func(group int) {
 				target := w.target(nodeOf(group, 0))
@@ -246,6 +253,7 @@ func BenchmarkManyServices(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				sync(i % groups)
 			}
+			w.shared.Sweep() // lets the decoded objects go
 			results, with := w.shared.Len(), heap()
 			w.shared = nil
 			b.ReportMetric(float64(results), "results")

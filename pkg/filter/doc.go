@@ -36,12 +36,15 @@
 // [Reader.Warn] instead.
 //
 // Read as little as will do. A filter that reads [Node.Label] runs once for each
-// value of the label, and one that reads [Node.Name] once for each node.
+// value of the label, and one that reads [Node.Name] once for each node. A
+// [Table] sums up other objects for many runs, and a [Splitter] is run again
+// only for the nodes whose part of an object has changed.
 //
 // # Running filters
 //
 // The rest of the package is for the proxy. A [Chain] runs [Step]s in order for
 // one [Target] node. [Shared] caches a chain's results by what they read, which
 // is of two kinds: questions about the target node decide which nodes share a
-// result, and facts about the cluster decide when it is out of date.
+// result, and facts about the cluster decide when it is out of date. A table is
+// derived from facts, and the node's row in one is the answer to a question.
 package filter

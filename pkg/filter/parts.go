@@ -58,7 +58,7 @@ func (n Node) Own() (name string, ok bool) {
 func (r *Reader) partOwners() string {
 	splitter, ok := r.step.Filter.(Splitter)
 	if !ok || r.object == nil {
-		panic("it read the nodes of an object's parts, which only a Splitter's Apply may do")
+		panic("it read the nodes of an object's parts, which only a Splitter may do, and not in a Table")
 	}
 	parts, _ := splitter.Split(r.resource.GroupResource(), r.object)
 	return ownersOf(parts)

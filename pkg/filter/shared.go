@@ -79,9 +79,9 @@ func NewShared[T any](chain *Chain, c *cache.Cache, finish Finish[T]) *Shared[T]
 	}
 }
 
-// ReadFrom makes filters read a snapshot in place of the cache's stores. It must
-// include every change that has been passed to Advance, and by the next lookup
-// every change that it includes must have been passed.
+// ReadFrom makes filters read a snapshot in place of the cache's stores, in Advance
+// as well as in lookups. It must include each change by the time that is passed to
+// Advance, and every change that it includes must be passed before the next lookup.
 func (s *Shared[T]) ReadFrom(snapshot Snapshot) { s.snapshot = snapshot }
 
 // Len counts the cached results.

@@ -28,6 +28,9 @@ func (f *identity) pod(pod *unstructured.Unstructured, r *filter.Reader) filter.
 	if kubepod.IsMirror(pod) {
 		return filter.Keep()
 	}
+	if cow.String(pod.Object, "metadata", "labels", podidentity.BindingLabel) == "" {
+		return filter.Keep() // as for most pods, whose labels then need no copy
+	}
 	matches := podidentity.Resolve(podidentity.PodOf(pod), source{r}, f.CrossNamespace)
 	if len(matches) == 0 {
 		return filter.Keep()

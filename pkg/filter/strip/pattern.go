@@ -93,11 +93,11 @@ func (p *pattern) removes() bool { return p != nil && p.remove }
 
 func (p *pattern) fromMap(m map[string]any) (result map[string]any, changed bool) {
 	result = m
-	for key, value := range m {
+	visit := func(key string, value any) {
 		child := p.child(key)
 		value, edited := child.from(value)
 		if !edited && !child.removes() {
-			continue
+			return
 		}
 		if !changed {
 			result, changed = maps.Clone(m), true
@@ -106,6 +106,17 @@ func (p *pattern) fromMap(m map[string]any) (result map[string]any, changed bool
 			result[key] = value
 		} else {
 			delete(result, key)
+		}
+	}
+	if p.others != nil {
+		for key, value := range m {
+			visit(key, value)
+		}
+		return result, changed
+	}
+	for key := range p.children {
+		if value, ok := m[key]; ok {
+			visit(key, value)
 		}
 	}
 	return result, changed

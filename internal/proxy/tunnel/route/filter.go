@@ -31,7 +31,14 @@ func (realAddress) Apply(node *unstructured.Unstructured, _ *filter.Reader) (fil
 	if annotations[Annotation] == nil {
 		return filter.Keep(), nil
 	}
-	encoded, err := json.Marshal(node.Object)
+	// Only what Read reads is encoded: most of a Node is images and managedFields.
+	encoded, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"annotations": map[string]any{Annotation: annotations[Annotation]}},
+		"status": map[string]any{
+			"addresses":       cow.Get(node.Object, "status", "addresses"),
+			"daemonEndpoints": cow.Get(node.Object, "status", "daemonEndpoints"),
+		},
+	})
 	if err != nil {
 		return filter.Keep(), err
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/certs"
@@ -188,7 +189,11 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if p.events, err = events.New(p.Cluster, p.Log); err != nil {
 		return nil, err
 	}
-	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Log: p.Log})
+	metadataClient, err := metadata.NewForConfig(p.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Metadata: metadataClient, Log: p.Log})
 	p.ledger = traffic.New(p.groupOf)
 	if !cfg.AccessRecheckEach {
 		p.access.Cache = p.cache

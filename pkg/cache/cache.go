@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
 )
 
 // Change is one object's step from Old to New. Old is nil for a creation and
@@ -34,9 +35,14 @@ func (c Change) Key() Key {
 
 // Options tune a Cache. The zero value is usable.
 type Options struct {
-	// Linger is how long an informer outlives its last user.
+	// Linger is how long an informer, or a selection of bodies, outlives its last user.
 	Linger time.Duration
 	Log    *slog.Logger
+	// Sparse names the resources whose objects are whole only while Store.Select asks for them.
+	Sparse []schema.GroupResource
+	// Metadata is a client of the same cluster, for the lists that need no bodies.
+	// Without it those lists transfer the bodies too.
+	Metadata metadata.Interface
 }
 
 // Cache is a set of stores, one for each resource in use.
@@ -91,6 +97,10 @@ func (c *Cache) Acquire(resource schema.GroupVersionResource) *Store {
 		} else if c.ctx.Err() == nil {
 			var ctx context.Context
 			ctx, s.stop = context.WithCancel(c.ctx)
+			if slices.Contains(c.opts.Sparse, resource.GroupResource()) {
+				s.sparse = newSparse()
+				c.informers.Go(func() { s.fetchBatches(ctx) })
+			}
 			c.informers.Go(func() {
 				s.inform(ctx)
 				for _, o := range s.List(Query{}) {

@@ -123,6 +123,9 @@ func TestInformers(t *testing.T) {
 		rig.Check(t, store.CatchUp(ctx, store.Version()+1e9))
 	})
 
+	t.Run("a watch resumes", func(t *testing.T) { testResuming(t, cluster) })
+	t.Run("a sparse store", func(t *testing.T) { testSparse(t, cluster) })
+
 	t.Run("a missing resource is empty until it appears", func(t *testing.T) {
 		widgets := c.Acquire(schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"})
 		defer widgets.Release()

@@ -2,12 +2,11 @@ package cache
 
 import (
 	"context"
+	"fmt"
 	"math"
-	"strconv"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -28,8 +27,6 @@ const (
 	// verifySpacing bounds how often callers can make it ask, and verifyTimeout each step.
 	verifySpacing = 2 * time.Second
 	verifyTimeout = 5 * time.Second
-	// verifyWatchSeconds is the shortest watch that gets a bookmark, which comes 2 s before the end.
-	verifyWatchSeconds = 3
 	// stuckAfter is how long a watch may bring nothing although a change is known to be due.
 	stuckAfter = time.Second
 	// relistSpacing is the least time from one list to the next.
@@ -101,30 +98,27 @@ const (
 	unproven                    // the API server does not say how far a watch has come
 )
 
-// verifyClaims settles claims while the attempt watches. It returns when the store
-// must list again, or when ctx ends.
-func (a *attempt) verifyClaims(ctx context.Context) {
+// verifyClaims settles claims while the attempt watches. It returns an error when
+// the store must list again, and nil when ctx ends.
+func (a *attempt) verifyClaims(ctx context.Context) error {
 	p := &a.store.progress
 	// What was observed vouches for the store only as long as its watch lasts.
 	defer p.step(func() { p.latest = observation{} })
-	if !receive(ctx, a.watching) {
-		return
-	}
 	for {
 		if p.highestClaim(math.MaxUint64) == 0 {
 			if !receive(ctx, p.claimed) {
-				return
+				return nil
 			}
 			continue
 		}
-		next := time.After(verifySpacing)
+		spaced := time.After(verifySpacing)
 		found := a.verify(ctx)
 		if found == outOfStep || found == unproven && a.unproven.take() {
 			receive(ctx, time.After(time.Until(a.began.Add(relistSpacing))))
-			return
+			return fmt.Errorf("%w: it does not reach a version that is waited for", errRelist)
 		}
-		if !receive(ctx, next) {
-			return
+		if !receive(ctx, spaced) {
+			return nil
 		}
 	}
 }
@@ -141,14 +135,11 @@ func receive[T any](ctx context.Context, from <-chan T) bool {
 
 func (a *attempt) verify(ctx context.Context) finding {
 	p := &a.store.progress
-	listCtx, cancel := context.WithTimeout(ctx, verifyTimeout)
-	defer cancel()
 	seen, asked := read(p, &p.seen), time.Now()
-	page, err := a.client.List(listCtx, metav1.ListOptions{Limit: 1})
+	present, err := a.store.clusterVersion(ctx)
 	if err != nil {
 		return nothingWrong
 	}
-	present := parseVersion(page.GetResourceVersion())
 	switch {
 	case present == 0:
 		return unproven
@@ -161,11 +152,15 @@ func (a *attempt) verify(ctx context.Context) finding {
 	if target == 0 {
 		return nothingWrong
 	}
-	lastChange, reached := a.lookAhead(ctx, target)
+	var lastChange uint64
+	reached := a.store.replay(ctx, read(p, &p.seen), target, func(_ watch.EventType, u *unstructured.Unstructured) {
+		lastChange = max(lastChange, parseVersion(u.GetResourceVersion()))
+	})
+	stuck := !p.advancesTo(ctx, lastChange)
 	switch {
 	case ctx.Err() != nil:
 		return nothingWrong
-	case !p.advancesTo(ctx, lastChange):
+	case stuck:
 		return outOfStep
 	case reached >= target:
 		p.bookmarked(reached)
@@ -175,37 +170,6 @@ func (a *attempt) verify(ctx context.Context) finding {
 	default:
 		return unproven
 	}
-}
-
-// lookAhead watches from where the store is until target, if the API server gets that far.
-// It returns the version of the last change on the way, or 0, and the version that it reached.
-func (a *attempt) lookAhead(ctx context.Context, target uint64) (lastChange, reached uint64) {
-	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
-	defer cancel()
-	reached = read(&a.store.progress, &a.store.progress.seen)
-	w, err := a.client.Watch(ctx, metav1.ListOptions{
-		ResourceVersion: strconv.FormatUint(reached, 10), AllowWatchBookmarks: true, TimeoutSeconds: new(int64(verifyWatchSeconds)),
-	})
-	if err != nil {
-		return 0, reached
-	}
-	defer w.Stop()
-	for reached < target {
-		var event watch.Event
-		select {
-		case event = <-w.ResultChan():
-		case <-ctx.Done():
-		}
-		object, err := meta.Accessor(event.Object)
-		if err != nil { // the watch has ended, perhaps with a Status
-			break
-		}
-		reached = max(reached, parseVersion(object.GetResourceVersion()))
-		if event.Type != watch.Bookmark {
-			lastChange = reached
-		}
-	}
-	return lastChange, reached
 }
 
 // advancesTo waits for a version for as long as the store keeps moving.

@@ -3,28 +3,20 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
-	"strings"
+	"strconv"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/dynamic"
-	toolscache "k8s.io/client-go/tools/cache"
 )
 
 const (
-	pageSize    = 500
-	listTimeout = time.Minute // for each page
-	minRetry    = 250 * time.Millisecond
-	maxRetry    = 4 * time.Second
+	minRetry = 250 * time.Millisecond
+	maxRetry = 4 * time.Second
 	// refusedRetry follows a list whose watch was forbidden.
 	refusedRetry = 30 * time.Second
 	// missingAfter is how many 404s in a row show that a resource has gone.
@@ -34,20 +26,22 @@ const (
 	refusedAfter = 3
 )
 
-// errRelist ends an attempt whose watch broke. Resuming would be cheaper, but
-// the API server may have come back on a restored etcd, in which the old
-// version means something else or nothing.
-var errRelist = errors.New("the watch ended early")
-
 // inform keeps the store filled until ctx ends.
 func (s *Store) inform(ctx context.Context) {
 	log := s.cache.opts.Log.With("resource", s.resource.GroupResource().String())
 	initial := wait.Backoff{Duration: minRetry, Cap: maxRetry, Factor: 2, Jitter: 0.5, Steps: math.MaxInt}
 	backoff, reported, missing := initial, "", 0
-	refusals, unproven := 0, &listBudget{}
+	refusals, unproven, past := 0, &listBudget{}, &history{}
 	for ctx.Err() == nil {
-		a := &attempt{store: s, client: s.cache.client.Resource(s.resource), began: time.Now(), unproven: unproven}
+		a := &attempt{store: s, history: past, began: time.Now(), unproven: unproven}
 		err := a.run(ctx)
+		if errors.Is(err, errNoWitness) {
+			past.witness.Store(nil)
+			continue
+		}
+		if errors.Is(err, errRelist) {
+			past.resumable = false
+		}
 		cannotWatch := a.listed && !a.watched
 		refusals++
 		if !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) {
@@ -62,22 +56,26 @@ func (s *Store) inform(ctx context.Context) {
 			// Emptying a store deletes its objects on every node, so one 404 from an
 			// API server that is starting must not be enough.
 			missing++
+			past.resumable = false
 			if missing >= missingAfter || s.Len() == 0 {
 				s.progress.uninstalled()
 				s.progress.setRefusal(nil)
 				s.replace(nil, 0)
 				s.progress.listed(a.began, 0, "", false)
 			}
-		case a.listed && (err == nil || errors.Is(err, errRelist)):
-			log.Debug("listing again", "cause", err)
+		case err == nil || errors.Is(err, errRelist):
+			log.Debug("the watch has ended", "resuming", past.resumable, "cause", err)
 			missing, reported = 0, ""
 			if time.Since(a.began) > maxRetry {
 				backoff = initial
 			}
+			if time.Since(a.began) >= minWatch {
+				continue
+			}
 		case err != nil:
 			s.progress.failed(err)
 			if apierrors.IsForbidden(err) && cannotWatch {
-				// Each try would list everything again. After this one step, Cap applies.
+				// After this one step, Cap applies.
 				backoff.Duration, backoff.Steps = refusedRetry, 1
 			}
 			missing = 0
@@ -93,120 +91,150 @@ func (s *Store) inform(ctx context.Context) {
 	}
 }
 
-// attempt is one consistent list and the watches that follow it. It is both the
-// source and the store of a client-go reflector.
+// attempt is one watch, and the list or the checks that it begins with.
 type attempt struct {
-	store  *Store
-	client dynamic.ResourceInterface
-	began  time.Time
-	// unproven is shared by a store's attempts.
+	store *Store
+	began time.Time
+	// These are shared by a store's attempts.
+	history  *history
 	unproven *listBudget
 
-	watching  chan struct{} // closed when the first watch runs
-	kind      string
-	listed    bool
-	watched   bool
-	watchEnds time.Time
+	listed   bool // the API server has answered a list, if only of one object
+	watched  bool
+	advanced bool // the watch has brought a change
 }
 
+// start is where a watch begins.
+type start struct {
+	from    string
+	version uint64   // that the store has reached
+	witness *witness // that the watch must bring first, or nil
+	resumed bool
+}
+
+// run returns nil if the watch has merely ended.
 func (a *attempt) run(ctx context.Context) error {
-	ctx, restart := context.WithCancel(ctx)
-	var verifier sync.WaitGroup
-	defer verifier.Wait()
-	defer restart()
-	a.watching = make(chan struct{})
-	verifier.Go(func() {
-		defer restart()
-		a.verifyClaims(ctx)
-	})
-	source := &toolscache.ListWatch{ListWithContextFunc: a.list, WatchFuncWithContext: a.watch}
-	reflector := toolscache.NewReflectorWithOptions(pagedSource{source}, &unstructured.Unstructured{}, a,
-		toolscache.ReflectorOptions{Name: a.store.resource.String()})
-	return reflector.ListAndWatchWithContext(ctx)
-}
-
-// pagedSource makes the reflector list instead of streaming, so that list can
-// shrink each page before the next arrives.
-type pagedSource struct{ *toolscache.ListWatch }
-
-func (pagedSource) IsWatchListSemanticsUnSupported() bool { return true }
-
-// listedObject carries an Object through the reflector.
-type listedObject struct{ *Object }
-
-func (listedObject) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-func (l listedObject) DeepCopyObject() runtime.Object { return l }
-
-// list ignores the reflector's options: it always reads the latest state.
-func (a *attempt) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	all := &internalversion.List{}
-	for next := ""; ; {
-		pageCtx, cancel := context.WithTimeout(ctx, listTimeout)
-		page, err := a.client.List(pageCtx, metav1.ListOptions{Limit: pageSize, Continue: next})
-		cancel()
-		if err != nil {
-			return nil, err
-		}
-		for i := range page.Items {
-			o, err := NewObject(&page.Items[i])
-			if err != nil {
-				return nil, err
-			}
-			// Keeping the old copy of an unchanged object halves a relist's peak.
-			if old := a.store.Get(o.key); old.Equal(o) {
-				o = old
-			}
-			all.Items = append(all.Items, listedObject{o})
-		}
-		if next = page.GetContinue(); next == "" {
-			a.kind = strings.TrimSuffix(page.GetKind(), "List")
-			all.ResourceVersion = page.GetResourceVersion()
-			return all, nil
-		}
+	s := a.store
+	begin := a.list
+	if a.history.resumable {
+		begin = a.resume
 	}
-}
-
-func (a *attempt) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	if time.Now().Before(a.watchEnds) {
-		return nil, errRelist
+	at, err := begin(ctx)
+	if err != nil {
+		return err
 	}
-	a.watchEnds = time.Now().Add(time.Duration(*opts.TimeoutSeconds-1) * time.Second)
-	w, err := a.client.Watch(ctx, opts)
-	if err == nil && !a.watched {
-		a.watched = true
-		a.store.progress.setRefusal(nil)
-		close(a.watching)
-	}
-	return w, err
-}
-
-func (a *attempt) Replace(items []any, resourceVersion string) error {
-	objects := make([]*Object, len(items))
-	for i, item := range items {
-		objects[i] = item.(listedObject).Object // as list made it
-	}
-	version := parseVersion(resourceVersion)
-	a.store.replace(objects, version)
-	a.store.progress.listed(a.began, version, a.kind, true)
 	a.listed = true
+
+	w, err := s.watch(ctx, at.from, watchSeconds())
+	if expired(err) {
+		return a.ended(at, err)
+	}
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	a.watched = true
+	s.progress.setRefusal(nil)
+
+	var floor uint64
+	if at.witness != nil {
+		if came, err := expect(ctx, w, *at.witness); !came {
+			return a.ended(at, err)
+		}
+		floor = at.version
+	}
+	s.progress.failed(nil)
+
+	// A check that fails ends the watch.
+	ctx, end := context.WithCancel(ctx)
+	var checks sync.WaitGroup
+	var claimsErr, auditErr error
+	checks.Go(func() {
+		claimsErr = a.verifyClaims(ctx)
+		end()
+	})
+	if at.witness == nil {
+		objects := s.all()
+		checks.Go(func() {
+			if auditErr = a.prove(ctx, at, objects); auditErr != nil {
+				end()
+			}
+		})
+	}
+	err = a.ended(at, a.follow(ctx, w, floor))
+	end()
+	checks.Wait()
+	if errors.Is(auditErr, context.Canceled) {
+		auditErr = nil // it is still owed
+	}
+	return errors.Join(err, claimsErr, auditErr)
+}
+
+func (a *attempt) list(ctx context.Context) (start, error) {
+	last, err := a.store.list(ctx)
+	if err != nil {
+		return start{}, err
+	}
+	version := parseVersion(last.version)
+	a.history.resumable = version > 0
+	a.history.proven.Store(true)
+	a.history.witness.Store(nil)
+	a.store.progress.listed(a.began, version, last.kind, true)
+	return start{from: last.version, version: version}, nil
+}
+
+func (a *attempt) resume(ctx context.Context) (start, error) {
+	p := &a.store.progress
+	at := start{version: read(p, &p.seen), resumed: true}
+	present, err := a.store.clusterVersion(ctx)
+	if err != nil {
+		return at, err
+	}
+	if present < at.version {
+		a.history.resumable = false
+		return a.list(ctx)
+	}
+	from := at.version
+	if w := a.history.witness.Load(); w != nil && w.version > 1 && a.history.proven.Load() {
+		at.witness, from = w, w.version-1
+	} else {
+		a.history.proven.Store(false)
+	}
+	at.from = strconv.FormatUint(from, 10)
+	return at, nil
+}
+
+// prove follows a start without a witness, at which the store held objects.
+func (a *attempt) prove(ctx context.Context, at start, objects []*Object) error {
+	if at.resumed {
+		err := a.store.audit(ctx, objects, at.version)
+		if apierrors.ReasonForError(err) != metav1.StatusReasonUnknown && !apierrors.IsTooManyRequests(err) {
+			// Not every API server can list metadata, or at an exact version.
+			err = fmt.Errorf("%w: %w", errRelist, err)
+		}
+		if err != nil {
+			return err
+		}
+		a.history.proven.Store(true)
+	}
+	a.findWitness(ctx, objects, at.version)
 	return nil
 }
 
-// The reflector has checked that events carry unstructured objects.
-
-func (a *attempt) Add(obj any) error { return a.store.Put(obj.(*unstructured.Unstructured)) }
-
-func (a *attempt) Update(obj any) error { return a.Add(obj) }
-
-func (a *attempt) Delete(obj any) error {
-	u := obj.(*unstructured.Unstructured)
-	a.store.apply(Key{Namespace: u.GetNamespace(), Name: u.GetName()}, nil, parseVersion(u.GetResourceVersion()))
-	return nil
+// ended says what follows from the error with which a watch ended.
+func (a *attempt) ended(at start, err error) error {
+	// An error that comes back at once, such as an event that does not decode, would do so for ever.
+	recurs := at.resumed && !a.advanced && time.Since(a.began) < maxRetry
+	switch {
+	case err == nil || errors.Is(err, errRelist) || errors.Is(err, errNoWitness):
+		return err
+	case expired(err) && at.witness != nil:
+		return errNoWitness // a later version may still be in the watch cache
+	case expired(err) || recurs:
+		return fmt.Errorf("%w: %w", errRelist, err)
+	default:
+		return nil
+	}
 }
 
-func (a *attempt) Bookmark(resourceVersion string) error {
-	a.store.progress.bookmarked(parseVersion(resourceVersion))
-	return nil
-}
-
-func (a *attempt) Resync() error { return nil }
+func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }

@@ -41,6 +41,36 @@ func NewObject(u *unstructured.Unstructured) (*Object, error) {
 	return o, nil
 }
 
+// newStub makes an object without a body. It has no annotations or managedFields
+// either, since those can hold a copy of the body.
+func newStub(key Key, uid types.UID, version uint64, labels map[string]string) *Object {
+	metadata := map[string]any{"name": key.Name, "uid": string(uid), "resourceVersion": strconv.FormatUint(version, 10)}
+	if key.Namespace != "" {
+		metadata["namespace"] = key.Namespace
+	}
+	if len(labels) > 0 {
+		plain := make(map[string]any, len(labels))
+		for k, v := range labels {
+			plain[k] = v
+		}
+		metadata["labels"] = plain
+	}
+	encoding, _ := canon.Marshal(map[string]any{"metadata": metadata}) // strings always encode
+	return &Object{key: key, uid: uid, version: version, encoding: encoding, bodiless: true}
+}
+
+func (o *Object) stub() *Object {
+	if !o.Whole() {
+		return o
+	}
+	return newStub(o.key, o.uid, o.version, o.Labels())
+}
+
+// sameWrite reports whether two objects, either of which may be nil, have one UID and version.
+func (o *Object) sameWrite(other *Object) bool {
+	return o != nil && other != nil && o.uid == other.uid && o.version == other.version
+}
+
 // parseVersion gives 0 for manifests, and for the aggregated APIs whose
 // versions are not numbers.
 func parseVersion(resourceVersion string) uint64 {
@@ -60,7 +90,8 @@ func (o *Object) Version() uint64 { return o.version }
 // NodeName returns spec.nodeName, if the object has one.
 func (o *Object) NodeName() string { return o.nodeName }
 
-// Whole reports whether the object has its body. See Store.Select.
+// Whole reports whether the object has its body. If not, it has only its name,
+// namespace, UID, version and labels. See Options.Sparse.
 func (o *Object) Whole() bool { return !o.bodiless }
 
 // Labels returns the object's labels.

@@ -3,6 +3,7 @@ package cache
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ type Store struct {
 	cache    *Cache
 	resource schema.GroupVersionResource
 	progress progress
+	sparse   *sparse // nil if every object is whole
 
 	// Guarded by cache.mu.
 	users int
@@ -68,6 +70,13 @@ func (s *Store) List(q Query) []*Object {
 	return found
 }
 
+// all returns the objects in no order.
+func (s *Store) all() []*Object {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.AppendSeq(make([]*Object, 0, len(s.objects)), maps.Values(s.objects))
+}
+
 // Names returns the names of the objects, in any namespace, that match a label.
 // The set is shared and must not be changed.
 func (s *Store) Names(label LabelMatch) (names sets.Set[string]) {
@@ -97,9 +106,16 @@ func (s *Store) Put(u *unstructured.Unstructured) error {
 	if err != nil {
 		return err
 	}
-	s.cache.decoded.add(o, u)
-	s.apply(o.key, o, o.version)
+	s.put(o, u)
 	return nil
+}
+
+// put stores o, of which u is the decoded form.
+func (s *Store) put(o *Object, u *unstructured.Unstructured) {
+	if s.wantsBody(o) {
+		s.cache.decoded.add(o, u)
+	}
+	s.apply(o.key, o, o.version)
 }
 
 // Delete removes an object from a cache that has no cluster.
@@ -109,22 +125,10 @@ func (s *Store) Delete(key Key) { s.apply(key, nil, 0) }
 // listeners. version is that of the event, or 0 within a list.
 func (s *Store) apply(key Key, next *Object, version uint64) {
 	s.cache.Freeze(func() {
-		s.mu.Lock()
-		old := s.objects[key]
-		if old.Equal(next) {
-			s.mu.Unlock()
+		old, next, changed := s.exchange(key, next)
+		if !changed {
 			return
 		}
-		if next == nil {
-			delete(s.objects, key)
-		} else {
-			s.objects[key] = next
-		}
-		for _, ix := range s.indexes {
-			ix.update(old, next)
-		}
-		s.mu.Unlock()
-
 		s.progress.changed(version)
 		// A retired store may still be finishing an event beside its successor.
 		if s.cache.Store(s.resource) == s {
@@ -137,6 +141,36 @@ func (s *Store) apply(key Key, next *Object, version uint64) {
 			s.cache.decoded.remove(old)
 		}
 	})
+}
+
+// exchange stores next, or its stub if nobody wants its body. It returns what the store held
+// and now holds, and whether they differ by more than having a body.
+func (s *Store) exchange(key Key, next *Object) (old, stored *Object, changed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old = s.objects[key]
+	wanted := next == nil || s.wantsBody(next)
+	if !wanted {
+		next = next.stub()
+	}
+	onlyBody := old.sameWrite(next) && old.Whole() != next.Whole()
+	if old.Equal(next) || onlyBody && wanted && old.Whole() {
+		return old, old, false
+	}
+	s.set(key, old, next)
+	return old, next, !onlyBody
+}
+
+// set needs the lock.
+func (s *Store) set(key Key, old, next *Object) {
+	if next == nil {
+		delete(s.objects, key)
+	} else {
+		s.objects[key] = next
+	}
+	for _, ix := range s.indexes {
+		ix.update(old, next)
+	}
 }
 
 // replace makes the store hold exactly objects, which were listed at version.

@@ -1,17 +1,18 @@
 // Package cluster makes a dynamic client that parses each response once.
 //
 // The stock client parses a watch event four times and a list three, to learn
-// their kinds. In BenchmarkDecode this one takes about 40% of its CPU time for both.
+// their kinds. In BenchmarkDecode this one takes a fraction of its CPU time for both.
 package cluster
 
 import (
 	"bufio"
+	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -60,21 +61,30 @@ func (lineFramer) NewFrameReader(body io.ReadCloser) io.ReadCloser {
 type lineReader struct {
 	io.Closer
 	lines *bufio.Reader
-	rest  []byte // of the line that is being read
+	rest  []byte // of what was read last; it lies in the buffer of lines
+	more  bool   // the line goes on after rest
 }
 
 // Read returns io.ErrShortBuffer while a frame has more to come, as framers do.
+// It fills p first, since the caller doubles its buffer each time.
 func (r *lineReader) Read(p []byte) (n int, err error) {
-	if len(r.rest) == 0 {
-		if r.rest, err = r.lines.ReadBytes('\n'); err != nil {
-			return 0, err
+	for {
+		if len(r.rest) == 0 {
+			r.rest, err = r.lines.ReadSlice('\n')
+			r.more = errors.Is(err, bufio.ErrBufferFull)
+			if err != nil && !r.more {
+				return 0, err
+			}
+		}
+		copied := copy(p[n:], r.rest)
+		n, r.rest = n+copied, r.rest[copied:]
+		switch {
+		case len(r.rest) == 0 && !r.more:
+			return n, nil
+		case n == len(p):
+			return n, io.ErrShortBuffer
 		}
 	}
-	n = copy(p, r.rest)
-	if r.rest = r.rest[n:]; len(r.rest) > 0 {
-		return n, io.ErrShortBuffer
-	}
-	return n, nil
 }
 
 // decoder takes the common cases, and leaves the rest, errors included, to the stock one.
@@ -84,8 +94,8 @@ func (d decoder) Decode(data []byte, defaults *schema.GroupVersionKind, into run
 	switch into := into.(type) {
 	case *metav1.WatchEvent:
 		// The object is checked when it is parsed, in the next call.
-		if object := gjson.GetBytes(data, "object"); object.IsObject() {
-			into.Type, into.Object.Raw = gjson.GetBytes(data, "type").String(), []byte(object.Raw)
+		if event, object, ok := splitEvent(data); ok {
+			into.Type, into.Object.Raw = event, object
 			return into, new(metav1.Unversioned.WithKind(metav1.WatchEventKind)), nil
 		}
 	case *unstructured.UnstructuredList:
@@ -99,6 +109,16 @@ func (d decoder) Decode(data []byte, defaults *schema.GroupVersionKind, into run
 		}
 	}
 	return d.Serializer.Decode(data, defaults, into)
+}
+
+// splitEvent takes an event as the API server writes it. object is part of data, and
+// client-go decodes it before it reads the next event.
+func splitEvent(data []byte) (event string, object []byte, ok bool) {
+	data, starts := bytes.CutPrefix(data, []byte(`{"type":"`))
+	data, ends := bytes.CutSuffix(data, []byte("}\n"))
+	name, data, _ := bytes.Cut(data, []byte(`"`))
+	object, ok = bytes.CutPrefix(data, []byte(`,"object":`))
+	return string(name), object, starts && ends && ok
 }
 
 func parse(data []byte) (map[string]any, bool) {

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -28,15 +29,6 @@ type Encoding struct {
 	Metadata int
 	// Significant is the length of the prefix that holds no bookkeeping.
 	Significant int
-}
-
-// Unmarshal decodes an object, keeping integers exact.
-func Unmarshal(data []byte) (map[string]any, error) {
-	var object map[string]any
-	if err := kjson.Unmarshal(data, &object); err != nil {
-		return nil, err
-	}
-	return object, nil
 }
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
@@ -61,9 +53,9 @@ func Marshal(object map[string]any) (Encoding, error) {
 }
 
 type encoder struct {
-	buf  []byte
-	keys []string // a stack of the sorted keys of the objects being written
-	err  error
+	buf    []byte
+	sorted []member // a stack of the members of the objects being written
+	err    error
 }
 
 // metadata writes an object's metadata and returns where its bookkeeping starts.
@@ -90,20 +82,23 @@ func (e *encoder) metadata(metadata map[string]any) (significant int) {
 
 // members writes the members of m but those in skip, sorted, and counts them.
 func (e *encoder) members(m map[string]any, skip ...string) int {
-	start := len(e.keys)
-	for k := range m {
+	if len(m) == 0 {
+		return 0
+	}
+	start := len(e.sorted)
+	for k, v := range m {
 		if !slices.Contains(skip, k) {
-			e.keys = append(e.keys, k)
+			e.sorted = append(e.sorted, member{k, v})
 		}
 	}
-	end := len(e.keys)
-	slices.Sort(e.keys[start:])
+	end := len(e.sorted)
+	slices.SortFunc(e.sorted[start:], func(a, b member) int { return strings.Compare(a.key, b.key) })
 	for i := start; i < end; i++ {
-		e.key(e.keys[i])
-		e.value(m[e.keys[i]])
+		e.key(e.sorted[i].key)
+		e.value(e.sorted[i].value)
 	}
-	clear(e.keys[start:])
-	e.keys = e.keys[:start]
+	clear(e.sorted[start:])
+	e.sorted = e.sorted[:start]
 	return end - start
 }
 
@@ -173,14 +168,26 @@ func (e *encoder) marshal(v any) []byte {
 	return data
 }
 
+// string writes a string that needs no escape as it is, and any other as encoding/json does.
 func (e *encoder) string(s string) {
+	start := len(e.buf)
+	e.buf = append(e.buf, '"')
+	if plainPrefix(s) == len(s) {
+		e.buf = append(e.buf, s...)
+		e.buf = append(e.buf, '"')
+		return
+	}
+	// Many keys of managedFields have quotes.
 	for i := range len(s) {
-		if c := s[i]; c < ' ' || c == '"' || c == '\\' || c >= utf8.RuneSelf {
-			e.buf = append(e.buf, e.marshal(s)...)
+		switch c := s[i]; {
+		case c == '"' || c == '\\':
+			e.buf = append(e.buf, '\\', c)
+		case c < ' ' || c >= utf8.RuneSelf || c == '<' || c == '>' || c == '&':
+			e.buf = append(e.buf[:start], e.marshal(s)...)
 			return
+		default:
+			e.buf = append(e.buf, c)
 		}
 	}
-	e.buf = append(e.buf, '"')
-	e.buf = append(e.buf, s...)
 	e.buf = append(e.buf, '"')
 }

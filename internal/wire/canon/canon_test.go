@@ -3,9 +3,13 @@ package canon_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"edgeproxy.io/edgeproxy/internal/wire/canon"
 )
@@ -68,6 +72,70 @@ func TestGoValuesEncodeLikeTheirJSON(t *testing.T) {
 		if _, err := canon.Marshal(bad); err == nil {
 			t.Errorf("%v encoded without an error", bad)
 		}
+	}
+}
+
+func FuzzUnmarshalAgreesWithApimachinery(f *testing.F) {
+	for _, value := range []string{
+		`0`, `7`, `-0`, `-12`, `012`, `+1`, `1.0`, `1e3`, `e`, `-`, ``, `9223372036854775807`, `9223372036854775808`, `1e999`,
+		`true`, `tru`, `null`, `nullx`, `[]`, `[,]`, `[1,]`, `[1 2]`, ` [ 1 , [ ] , { } ] `, `{,}`, `{"a":1,}`, `{"a" 1}`, `{1:1}`, `{"a":{"b":1},"a":{}}`,
+		`""`, `"é"`, `"\"\\\n"`, `"\t\/\u00e9\ud83d\ude00\ud83d"`, `"\x"`, `"\`, "\"\xff\"", "\"\n\"", "1}\x00", `1} {`,
+		strings.Repeat("[", 200) + strings.Repeat("]", 200),
+	} {
+		f.Add([]byte(`{"k":` + value + `}`))
+		f.Add([]byte(value))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var want map[string]any
+		wantErr := kjson.Unmarshal(data, &want)
+		reused := bytes.Clone(data)
+		got, err := canon.Unmarshal(reused)
+		clear(reused)
+		if (err == nil) != (wantErr == nil) || err == nil && !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %#v and %v, want %#v and %v", got, err, want, wantErr)
+		}
+	})
+}
+
+// Digests are made of these bytes, so every release must write the same.
+func FuzzStringsAreEscapedAsEver(f *testing.F) {
+	for _, s := range []string{"<&>\x7f", `k:{"a":"\"}`, `"<`, `">`, `"&`, "\"\n", "\"é\u2028\xff"} {
+		f.Add(s)
+	}
+	f.Fuzz(func(t *testing.T, s string) {
+		want := []byte(`"` + s + `"`)
+		if strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > 0x7f || r == '"' || r == '\\' }) {
+			want, _ = json.Marshal(s)
+		}
+		got, err := canon.Marshal(map[string]any{"k": s})
+		if err != nil || string(got.JSON) != `{"k":`+string(want)+`,"metadata":{}}` {
+			t.Fatalf("got %s and %v, want %s", got.JSON, err, want)
+		}
+	})
+}
+
+func BenchmarkUnmarshal(b *testing.B) {
+	var endpoints []string
+	for i := range 100 {
+		endpoints = append(endpoints, fmt.Sprintf(`{"addresses":["10.0.3.%d"],"conditions":{"ready":true,"serving":true,"terminating":false},`+
+			`"targetRef":{"kind":"Pod","namespace":"shop","name":"web-%[1]d","uid":"0b1f6c1e-52a7-4c0e-9d55-%012[1]d"},"nodeName":"edge-%[1]d"}`, i))
+	}
+	data := []byte(`{"endpoints":[` + strings.Join(endpoints, ",") + `]}`)
+	for name, decode := range map[string]func([]byte) (map[string]any, error){
+		"ours": canon.Unmarshal,
+		"stock": func(data []byte) (object map[string]any, err error) {
+			err = kjson.Unmarshal(data, &object)
+			return object, err
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := decode(data); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 

@@ -99,16 +99,15 @@ func (u update) applyTo(view *transport.View) {
 // between layers is set in the new before it leaves the old, so no node sees another's.
 func (w *worker) evaluate(sel *selection, o *cache.Object, version *uint64, concerns audienceTest) {
 	key, wasDependent := o.Key(), sel.dependent.Has(o.Key())
-	for i, c := range sel.cohorts {
+	for _, c := range sel.cohorts {
 		if wasDependent && concerns != nil && !c.concerned(key, concerns) {
 			continue
 		}
-		nodes := len(c.members)
-		if !wasDependent && i == 0 {
-			nodes = sel.members
-		}
-		r, audience := w.shared.Lookup(w.resource(), o, c.target, nodes)
+		r, audience := w.shared.Lookup(w.resource(), o, c.target, len(c.members))
 		if audience == filter.EveryNode {
+			if others := sel.members - len(c.members); others > 0 {
+				w.shared.Lookup(w.resource(), o, c.target, others) // counts their reuse
+			}
 			sel.setForAll(key, update{r.id, r.selectedBy(sel.selector), version})
 			return
 		}

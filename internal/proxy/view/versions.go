@@ -37,9 +37,7 @@ func (v *Views) Refresh(node string, resource schema.GroupResource, key cache.Ke
 			if !s.selector.Query.Matches(o) || !o.Whole() {
 				return
 			}
-			// A shared result may have been carried over from an earlier version.
-			shared := w.newShared(w.chain)
-			r, _ := shared.Lookup(w.resource(), o, s.target.Target, 1)
+			r, _ := w.shared.Lookup(w.resource(), o, s.target.Target, 1)
 			s.stream.Refresh(r.id, r.selectedBy(s.selector))
 		})
 	}

@@ -135,7 +135,8 @@ func (a *agent) prepare() (err error) {
 			a.link.setCutOff(state)
 			a.site.sync()
 		},
-		Pipe: a.tunnel.Accept,
+		Pipe:   a.tunnel.Accept,
+		Intern: func(object []byte) []byte { return a.store.Intern(object) },
 	}); err != nil {
 		return fmt.Errorf("--server: %w", err)
 	}

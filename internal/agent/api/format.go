@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -124,12 +123,8 @@ func newTyped(kind schema.GroupVersionKind) (runtime.Object, error) {
 		return &metav1.Status{}, nil
 	case kind.Group != metav1.GroupName:
 		return scheme.Scheme.New(kind)
-	case kind.Kind == kindMetadata:
-		return &metav1.PartialObjectMetadata{}, nil
-	case kind.Version == metav1beta1.SchemeGroupVersion.Version:
-		return &metav1beta1.PartialObjectMetadataList{}, nil
 	default:
-		return &metav1.PartialObjectMetadataList{}, nil
+		return &metav1.PartialObjectMetadata{}, nil
 	}
 }
 
@@ -144,21 +139,4 @@ func typeMeta(kind schema.GroupVersionKind) string {
 // metadataOf reduces an object to a PartialObjectMetadata.
 func metadataOf(version schema.GroupVersion, object []byte) []byte {
 	return fmt.Appendf(nil, `{%s,"metadata":%s}`, typeMeta(version.WithKind(kindMetadata)), gjson.GetBytes(object, "metadata").Raw)
-}
-
-// listOf joins objects into a list.
-func listOf(kind schema.GroupVersionKind, meta metav1.ListMeta, objects [][]byte) []byte {
-	encodedMeta, _ := json.Marshal(meta) // strings and a number
-	size := 256 + len(encodedMeta)
-	for _, object := range objects {
-		size += len(object) + 1
-	}
-	list := fmt.Appendf(make([]byte, 0, size), `{%s,"metadata":%s,"items":[`, typeMeta(kind), encodedMeta)
-	for i, object := range objects {
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = append(list, object...)
-	}
-	return append(list, "]}\n"...)
 }

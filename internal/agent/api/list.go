@@ -176,9 +176,5 @@ func (q *request) list(ctx context.Context, c *store.Collection, kind schema.Gro
 			meta.RemainingItemCount = &remaining
 		}
 	}
-	objects := make([][]byte, len(items))
-	for i, item := range items {
-		objects[i] = q.local(item)
-	}
-	return q.writeList(ctx, kind, meta, objects)
+	return q.writeList(ctx, objectList{kind, meta, len(items), func(i int) []byte { return q.local(items[i]) }})
 }

@@ -99,7 +99,7 @@ func (q *request) answer(ctx context.Context, response transport.Response) error
 		objects[i] = q.localise(object, view)
 	}
 	q.localiseList(&meta, items, views)
-	return q.writeList(ctx, kind, meta, objects)
+	return q.writeList(ctx, objectList{kind, meta, len(objects), func(i int) []byte { return objects[i] }})
 }
 
 func keyIn(metadata gjson.Result) types.NamespacedName {

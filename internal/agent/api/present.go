@@ -1,13 +1,13 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"path"
-	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -41,29 +41,49 @@ func (q *request) writeObject(ctx context.Context, code int, object []byte) erro
 	return q.write(code, kind, object)
 }
 
-// writeList answers with a list of a kind, such as PodList.
-func (q *request) writeList(ctx context.Context, kind schema.GroupVersionKind, meta metav1.ListMeta, objects [][]byte) error {
-	for i, object := range objects {
-		objects[i] = q.withBookkeeping(object)
-	}
+// writeList answers with a list. Only a table and YAML, which are for people, are encoded whole.
+func (q *request) writeList(ctx context.Context, list objectList) error {
+	plain := list.item
+	full := func(i int) []byte { return q.withBookkeeping(plain(i)) }
 	switch as := q.format.as; as.Kind {
 	case kindTable:
-		return q.writeTable(ctx, http.StatusOK, meta, objects)
-	case "":
-	default:
-		kind = as.GroupVersion().WithKind(kindMetadataList)
-		for i, object := range objects {
-			objects[i] = metadataOf(as.GroupVersion(), object)
+		objects := make([][]byte, list.count)
+		for i := range objects {
+			objects[i] = full(i)
 		}
+		return q.writeTable(ctx, http.StatusOK, list.meta, objects)
+	case "":
+		list.item = full
+	default:
+		list.kind = as.GroupVersion().WithKind(kindMetadataList)
+		list.item = func(i int) []byte { return metadataOf(as.GroupVersion(), full(i)) }
 	}
-	return q.write(http.StatusOK, kind, listOf(kind, meta, objects))
+
+	switch q.format.forKind(list.kind).mediaType {
+	case runtime.ContentTypeYAML:
+		var whole bytes.Buffer
+		_ = list.writeJSON(&whole) // a buffer takes everything
+		return q.write(http.StatusOK, list.kind, whole.Bytes())
+	case runtime.ContentTypeProtobuf:
+		write, err := list.inProtobuf()
+		if err == nil {
+			q.stream(runtime.ContentTypeProtobuf, write)
+			return nil
+		}
+		if !errors.Is(err, errUnknownFields) {
+			return apierrors.NewInternalError(err)
+		}
+		q.newerKinds.add(q.info.GVR().GroupVersion().WithKind(list.itemKind().Kind))
+	}
+	q.stream(runtime.ContentTypeJSON, list.writeJSON)
+	return nil
 }
 
 func (q *request) write(code int, kind schema.GroupVersionKind, object []byte) error {
 	f := q.format.forKind(kind)
 	body, err := f.encode(kind, object)
 	if errors.Is(err, errUnknownFields) {
-		q.newerKinds.add(q.info.GVR().GroupVersion().WithKind(strings.TrimSuffix(kind.Kind, "List")))
+		q.newerKinds.add(q.info.GVR().GroupVersion().WithKind(kind.Kind))
 		f.mediaType, body, err = runtime.ContentTypeJSON, object, nil
 	}
 	if err != nil {

@@ -1,6 +1,9 @@
 package disk
 
-import "hash/maphash"
+import (
+	"encoding/binary"
+	"hash/maphash"
+)
 
 // backlog is a batch that waits for the journal or the file. It leaves out the
 // removal of what was never taken from it. So however long the disk hangs, it has
@@ -9,12 +12,20 @@ type backlog struct {
 	batch
 	seed maphash.Seed
 	// taken has, by bucket, the hashes of the keys that exist after all ops taken so far.
-	taken map[string]map[uint64]struct{}
+	taken map[string]map[keyHash]struct{}
+}
+
+// keyHash takes half as much of a set as a uint64, which is padded there.
+type keyHash [8]byte
+
+func (b *backlog) hash(key string) (sum keyHash) {
+	binary.LittleEndian.PutUint64(sum[:], maphash.String(b.seed, key))
+	return sum
 }
 
 // newBacklog returns an empty backlog that follows contents.
 func newBacklog(contents Contents) backlog {
-	b := backlog{seed: maphash.MakeSeed(), taken: map[string]map[uint64]struct{}{}}
+	b := backlog{seed: maphash.MakeSeed(), taken: map[string]map[keyHash]struct{}{}}
 	for bucket, values := range contents {
 		for key := range values {
 			b.record(Put(bucket, key, nil))
@@ -37,7 +48,7 @@ func (b *backlog) add(ops ...Op) {
 }
 
 func (b *backlog) wasTaken(bucket, key string) bool {
-	_, found := b.taken[bucket][maphash.String(b.seed, key)]
+	_, found := b.taken[bucket][b.hash(key)]
 	return found
 }
 
@@ -54,24 +65,24 @@ func (b *backlog) cancel(bucket, key string) {
 }
 
 // take empties the backlog. The caller must not lose the ops.
-func (b *backlog) take() []Op {
-	ops := b.ops()
+func (b *backlog) take() batch {
+	taken := b.batch
 	b.batch = batch{}
-	for _, op := range ops {
+	for op := range taken.all() {
 		b.record(op)
 	}
-	return ops
+	return taken
 }
 
 func (b *backlog) record(op Op) {
 	switch op.kind {
 	case opPut:
 		if b.taken[op.bucket] == nil {
-			b.taken[op.bucket] = map[uint64]struct{}{}
+			b.taken[op.bucket] = map[keyHash]struct{}{}
 		}
-		b.taken[op.bucket][maphash.String(b.seed, op.key)] = struct{}{}
+		b.taken[op.bucket][b.hash(op.key)] = struct{}{}
 	case opDelete:
-		delete(b.taken[op.bucket], maphash.String(b.seed, op.key))
+		delete(b.taken[op.bucket], b.hash(op.key))
 		if len(b.taken[op.bucket]) == 0 {
 			delete(b.taken, op.bucket)
 		}

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -14,18 +15,29 @@ const (
 	opDelete
 	opDrop
 	opErase
+	opFilling
 )
 
 // Op is one change to the store. The zero Op does nothing.
 type Op struct {
 	kind        opKind
 	bucket, key string
-	value       []byte
+	// The value to store is prefix and then value.
+	prefix, value []byte
 }
+
+func (op Op) size() int { return len(op.key) + len(op.prefix) + len(op.value) }
+
+func (op Op) record() record { return record{op.bucket, op.key, op.prefix, op.value} }
 
 // Put sets a key. The value is not copied, and must never be changed again.
 func Put(bucket, key string, value []byte) Op {
 	return Op{kind: opPut, bucket: bucket, key: key, value: value}
+}
+
+// PutPrefixed is Put for a value in two parts, which saves a copy of the second.
+func PutPrefixed(bucket, key string, prefix, value []byte) Op {
+	return Op{kind: opPut, bucket: bucket, key: key, prefix: prefix, value: value}
 }
 
 // Delete removes a key, if it is there.
@@ -45,8 +57,9 @@ type batch struct {
 }
 
 type bucketChanges struct {
-	drop bool          // comes before keys
-	keys map[string]Op // the last Put or Delete of each
+	drop    bool          // comes before keys
+	keys    map[string]Op // the last Put or Delete of each
+	filling Op            // the last Filling, if any
 }
 
 func (b *batch) add(ops ...Op) {
@@ -58,9 +71,33 @@ func (b *batch) add(ops ...Op) {
 			*b.bucket(op.bucket) = bucketChanges{drop: true, keys: map[string]Op{}}
 		case opErase:
 			b.erase = true
+		case opFilling:
+			b.bucket(op.bucket).filling = op
 		}
 	}
 }
+
+// join adds a later batch, which must not be used again.
+func (b *batch) join(later batch) {
+	b.erase = b.erase || later.erase
+	for name, changes := range later.buckets {
+		earlier := b.bucket(name)
+		if changes.drop {
+			*earlier = *changes
+			continue
+		}
+		if len(earlier.keys) == 0 {
+			earlier.keys = changes.keys
+		} else {
+			maps.Copy(earlier.keys, changes.keys)
+		}
+		if changes.filling.kind == opFilling {
+			earlier.filling = changes.filling
+		}
+	}
+}
+
+func (b *batch) empty() bool { return len(b.buckets) == 0 && !b.erase }
 
 func (b *batch) bucket(name string) *bucketChanges {
 	if b.buckets == nil {
@@ -87,18 +124,26 @@ func (b *batch) prune(stored func(name []byte) *bolt.Bucket) {
 	}
 }
 
-// ops returns ops that have the batch's effect.
-func (b *batch) ops() (ops []Op) {
-	if b.erase {
-		ops = append(ops, Erase())
-	}
-	for name, changes := range b.buckets {
-		if changes.drop {
-			ops = append(ops, Drop(name))
+// all yields ops that have the batch's effect.
+func (b *batch) all() iter.Seq[Op] {
+	return func(yield func(Op) bool) {
+		if b.erase && !yield(Erase()) {
+			return
 		}
-		ops = slices.AppendSeq(ops, maps.Values(changes.keys))
+		for name, changes := range b.buckets {
+			if changes.drop && !yield(Drop(name)) {
+				return
+			}
+			if changes.filling.kind == opFilling && !yield(changes.filling) {
+				return
+			}
+			for _, op := range changes.keys {
+				if !yield(op) {
+					return
+				}
+			}
+		}
 	}
-	return ops
 }
 
 // apply makes contents what they will be once ops are committed.
@@ -110,6 +155,9 @@ func (c Contents) apply(ops ...Op) {
 				c[op.bucket] = map[string][]byte{}
 			}
 			c[op.bucket][op.key] = op.value
+			if op.prefix != nil {
+				c[op.bucket][op.key] = slices.Concat(op.prefix, op.value)
+			}
 		case opDelete:
 			if delete(c[op.bucket], op.key); len(c[op.bucket]) == 0 {
 				delete(c, op.bucket)

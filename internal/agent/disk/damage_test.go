@@ -28,10 +28,10 @@ func newSample(t testing.TB) sample {
 		ops = append(ops, Put("pods", fmt.Sprint("pod-", i), bytes.Repeat([]byte{byte(i)}, 300)))
 	}
 	flush(t, s, ops...)
-	previous, err := load(path)
+	previous, err := load(path, copies{})
 	check(t, err)
 	flush(t, s, Delete("pods", "pod-3"))
-	last, err := load(path)
+	last, err := load(path, copies{})
 	check(t, err)
 	return sample{data: readFile(t, path), last: last, previous: previous}
 }
@@ -40,7 +40,7 @@ func newSample(t testing.TB) sample {
 func (s sample) judge(t testing.TB, path string, data []byte) (damaged bool) {
 	t.Helper()
 	check(t, os.WriteFile(path, data, 0o600))
-	got, err := load(path)
+	got, err := load(path, copies{})
 	switch {
 	case errors.Is(err, errDamaged):
 		return true
@@ -88,7 +88,7 @@ func FuzzDamagedFile(f *testing.F) {
 		data, path := slices.Clone(s.data), storePath(t)
 		copy(data[offset%uint32(len(data)):], patch)
 		s.judge(t, path, data)
-		if _, err := load(path); errors.Is(err, errNewer) {
+		if _, err := load(path, copies{}); errors.Is(err, errNewer) {
 			return
 		}
 		// Whatever was accepted must also be safe to write to.

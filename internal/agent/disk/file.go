@@ -82,7 +82,7 @@ func (f *file) create() error {
 	return nil
 }
 
-// commit writes b in one transaction. It may be repeated after a failure.
+// commit writes b in one transaction, after any parts that Filling allows. It may be repeated after a failure.
 func (f *file) commit(b *batch) (written bool, err error) {
 	if !f.exists {
 		b.prune(func([]byte) *bolt.Bucket { return nil })
@@ -93,8 +93,18 @@ func (f *file) commit(b *batch) (written bool, err error) {
 	if len(b.buckets) == 0 {
 		return false, nil
 	}
+	ahead, err := f.commitParts(b)
+	if err != nil {
+		return false, err
+	}
+	written, err = f.update(func(w *writer) error { return w.batch(b) })
+	return written || ahead, err
+}
+
+// update runs one transaction.
+func (f *file) update(write func(*writer) error) (written bool, err error) {
 	err = withDB(f.path, os.O_RDWR, func(db *bolt.DB, _ *os.File) error {
-		return db.Update(func(tx *bolt.Tx) error { return apply(tx, b) })
+		return db.Update(func(tx *bolt.Tx) error { return apply(tx, write) })
 	})
 	switch {
 	case errors.Is(err, errUnchanged):
@@ -106,17 +116,14 @@ func (f *file) commit(b *batch) (written bool, err error) {
 	return err == nil, err
 }
 
-func apply(tx *bolt.Tx, b *batch) error {
+func apply(tx *bolt.Tx, write func(*writer) error) error {
 	meta := tx.Bucket([]byte(metaBucket))
 	if meta == nil {
 		return errDamaged
 	}
-	b.prune(tx.Bucket)
 	w := writer{tx: tx, total: checksumOf(meta.Get([]byte(totalKey)))}
-	for name, changes := range b.buckets {
-		if err := w.bucket(name, changes); err != nil {
-			return fmt.Errorf("bucket %q: %w", name, err)
-		}
+	if err := write(&w); err != nil {
+		return err
 	}
 	if !w.changed {
 		return errUnchanged
@@ -133,6 +140,16 @@ type writer struct {
 	tx      *bolt.Tx
 	total   uint64
 	changed bool
+}
+
+func (w *writer) batch(b *batch) error {
+	b.prune(w.tx.Bucket)
+	for name, changes := range b.buckets {
+		if err := w.bucket(name, changes); err != nil {
+			return fmt.Errorf("bucket %q: %w", name, err)
+		}
+	}
+	return nil
 }
 
 func (w *writer) bucket(name string, changes *bucketChanges) error {
@@ -155,11 +172,7 @@ func (w *writer) bucket(name string, changes *bucketChanges) error {
 	}
 	// bbolt inserts into a sorted slice, which is quadratic in any other order.
 	for _, key := range slices.Sorted(maps.Keys(changes.keys)) {
-		var data []byte
-		if op := changes.keys[key]; op.kind == opPut {
-			data = record{bucket: name, key: key, value: op.value}.encode()
-		}
-		if err := w.set(bucket, boltName(key), data); err != nil {
+		if err := w.set(bucket, changes.keys[key]); err != nil {
 			return fmt.Errorf("key %q: %w", key, err)
 		}
 	}
@@ -169,8 +182,13 @@ func (w *writer) bucket(name string, changes *bucketChanges) error {
 	return nil
 }
 
-// set stores an encoded record, or deletes the key if data is nil.
-func (w *writer) set(bucket *bolt.Bucket, key, data []byte) error {
+// set carries out a Put or a Delete.
+func (w *writer) set(bucket *bolt.Bucket, op Op) error {
+	var data []byte
+	if op.kind == opPut {
+		data = op.record().encode()
+	}
+	key := boltName(op.key)
 	old := bucket.Get(key)
 	if bytes.Equal(old, data) {
 		return nil

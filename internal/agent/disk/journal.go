@@ -1,8 +1,11 @@
 package disk
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
+	"io"
+	"iter"
 	"os"
 )
 
@@ -10,7 +13,9 @@ const (
 	journalSuffix = ".journal"
 	// maxJournal matters only while commits fail or hang.
 	maxJournal = 64 << 20
-	bootIDFile = "/proc/sys/kernel/random/boot_id"
+	// journalBuffer is how much of the journal is read or written at a time.
+	journalBuffer = 64 << 10
+	bootIDFile    = "/proc/sys/kernel/random/boot_id"
 )
 
 // journal holds the ops that are not committed yet, so that an agent that is
@@ -49,47 +54,85 @@ func cutChunk(data []byte) (chunk, rest []byte, ok bool) {
 	return data[n:][:length], data[n:][length:], true
 }
 
-func encodeEntry(ops []Op) []byte {
-	var entry []byte
-	for _, op := range ops {
-		entry = appendChunk(append(entry, byte(op.kind)), record{op.bucket, op.key, op.value}.encode())
+// writeEntry writes an entry piece by piece, and returns its length.
+func writeEntry(w io.Writer, ops iter.Seq[Op]) (int, error) {
+	size := 0
+	for op := range ops {
+		size += 1 + chunkSize(op.record().size())
 	}
-	return appendChunk(nil, entry)
+	buffer := binary.AppendUvarint(make([]byte, 0, min(chunkSize(size), 2*journalBuffer)), uint64(size))
+	for op := range ops {
+		if len(buffer) >= journalBuffer {
+			if _, err := w.Write(buffer); err != nil {
+				return 0, err
+			}
+			buffer = buffer[:0]
+		}
+		r := op.record()
+		buffer = binary.AppendUvarint(append(buffer, byte(op.kind)), uint64(r.size()))
+		buffer = r.appendTo(buffer)
+	}
+	_, err := w.Write(buffer)
+	return chunkSize(size), err
 }
 
-// parseEntries returns the ops of the entries that are whole, up to the first that is not.
-func parseEntries(data []byte) (ops []Op) {
+// readEntries returns the ops of the entries that are whole, up to the first that is not.
+func readEntries(r *bufio.Reader, values copies) (ops []Op) {
+	var encoded bytes.Buffer
 	for {
-		entry, rest, ok := cutChunk(data)
-		if !ok {
+		left, err := binary.ReadUvarint(r)
+		if err != nil {
 			return ops
 		}
 		whole := len(ops)
-		for len(entry) > 0 {
-			kind := opKind(entry[0])
-			var encoded []byte
-			encoded, entry, _ = cutChunk(entry[1:])
-			r, err := parseRecord(encoded)
-			if err != nil {
+		for left > 0 {
+			op, size, err := readOp(r, &encoded)
+			if err != nil || size > left {
 				return ops[:whole]
 			}
-			ops = append(ops, Op{kind, r.bucket, r.key, bytes.Clone(r.value)})
+			op.value = values.of(op.value)
+			ops, left = append(ops, op), left-size
 		}
-		data = rest
 	}
+}
+
+// readOp returns an op whose value is in encoded, and what it takes in the journal.
+func readOp(r *bufio.Reader, encoded *bytes.Buffer) (op Op, size uint64, err error) {
+	kind, err := r.ReadByte()
+	if err != nil {
+		return Op{}, 0, err
+	}
+	length, err := binary.ReadUvarint(r)
+	if err != nil {
+		return Op{}, 0, err
+	}
+	// The buffer grows with what is there, and not to a length that may be damaged.
+	encoded.Reset()
+	if _, err := io.CopyN(encoded, r, int64(length)); err != nil {
+		return Op{}, 0, err
+	}
+	parsed, err := parseRecord(encoded.Bytes())
+	op = Op{kind: opKind(kind), bucket: parsed.bucket, key: parsed.key, value: parsed.value}
+	return op, uint64(1 + chunkSize(encoded.Len())), err
 }
 
 // read returns what an agent that was killed since the machine started had not committed.
-func (j *journal) read() []Op {
-	data, _ := os.ReadFile(j.path) // without it the store is a little older, and still whole
-	if entries, ok := bytes.CutPrefix(data, j.bootID); ok && len(j.bootID) > 0 {
-		return parseEntries(entries)
+// Without that the store is a little older, and still whole.
+func (j *journal) read(values copies) []Op {
+	file, err := os.Open(j.path)
+	if err != nil {
+		return nil
 	}
-	return nil
+	defer func() { _ = file.Close() }()
+	r, bootID := bufio.NewReaderSize(file, journalBuffer), make([]byte, len(j.bootID))
+	if _, err := io.ReadFull(r, bootID); err != nil || len(bootID) == 0 || !bytes.Equal(bootID, j.bootID) {
+		return nil
+	}
+	return readEntries(r, values)
 }
 
 // add appends an entry, and reports whether that made the journal too large to keep.
-func (j *journal) add(ops []Op) (overflowed bool) {
+func (j *journal) add(ops iter.Seq[Op]) (overflowed bool) {
 	if j.gap || len(j.bootID) == 0 {
 		return false
 	}
@@ -97,7 +140,7 @@ func (j *journal) add(ops []Op) (overflowed bool) {
 		j.create(ops)
 		return false
 	}
-	n, err := j.file.Write(encodeEntry(ops))
+	n, err := writeEntry(j.file, ops)
 	if j.size += n; err != nil || j.size > maxJournal {
 		j.remove()
 		j.gap = true
@@ -105,17 +148,17 @@ func (j *journal) add(ops []Op) (overflowed bool) {
 	return j.size > maxJournal
 }
 
-// restart makes the journal hold just ops, in one step.
-func (j *journal) restart(ops []Op) {
-	if len(ops) == 0 || len(j.bootID) == 0 {
+// restart makes the journal hold just a batch, in one step.
+func (j *journal) restart(b *batch) {
+	if b.empty() || len(j.bootID) == 0 {
 		j.remove()
 		j.gap = false
 		return
 	}
-	j.create(ops)
+	j.create(b.all())
 }
 
-func (j *journal) create(ops []Op) {
+func (j *journal) create(ops iter.Seq[Op]) {
 	// Renaming over a file makes some file systems write it out, so that is
 	// only done when there is one.
 	path := j.path
@@ -125,7 +168,10 @@ func (j *journal) create(ops []Op) {
 	j.close()
 	var err error
 	if j.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err == nil {
-		j.size, err = j.file.Write(append(bytes.Clone(j.bootID), encodeEntry(ops)...))
+		_, err = j.file.Write(j.bootID)
+	}
+	if err == nil {
+		j.size, err = writeEntry(j.file, ops)
 	}
 	if err == nil && path != j.path {
 		err = os.Rename(path, j.path)

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"bufio"
 	"bytes"
 	"log/slog"
 	"os"
@@ -35,7 +36,7 @@ func killedCopy(t *testing.T, path string, alter func([]byte) []byte) Contents {
 	if _, err := os.Stat(path + journalSuffix); err == nil {
 		t.Error("the journal outlived its commit")
 	}
-	if stored, err := load(path); err != nil || !cmp.Equal(stored, contents) {
+	if stored, err := load(path, copies{}); err != nil || !cmp.Equal(stored, contents) {
 		t.Errorf("the file holds %q, %v; Open returned %q", stored, err, contents)
 	}
 	return contents
@@ -75,6 +76,16 @@ func TestUncommittedWritesSurviveAKillButNotAReboot(t *testing.T) {
 	}
 }
 
+func encodeEntry(ops []Op) []byte {
+	var entry bytes.Buffer
+	_, _ = writeEntry(&entry, slices.Values(ops))
+	return entry.Bytes()
+}
+
+func parseEntries(data []byte) []Op {
+	return readEntries(bufio.NewReader(bytes.NewReader(data)), copies{})
+}
+
 func FuzzJournal(f *testing.F) {
 	f.Add(append(encodeEntry([]Op{Put("b", "k", []byte("v")), Erase()}), encodeEntry([]Op{Drop("b")})...))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -85,3 +96,5 @@ func FuzzJournal(f *testing.F) {
 		}
 	})
 }
+
+func entryReader(ops ...Op) *bufio.Reader { return bufio.NewReader(bytes.NewReader(encodeEntry(ops))) }

@@ -73,12 +73,12 @@ func (s *Store) writeJournal(probe bool) (took time.Duration) {
 	s.journalIO.Lock()
 	defer s.journalIO.Unlock()
 	s.mu.Lock()
-	ops, receipt := s.queued.take(), s.queuedReceipt
+	queued, receipt := s.queued.take(), s.queuedReceipt
 	s.queuedReceipt = nil
 	s.mu.Unlock()
 
-	due := probe || len(ops) > 0
-	overflowed := due && s.journal.add(ops)
+	due := probe || !queued.empty()
+	overflowed := due && s.journal.add(queued.all())
 	took = time.Since(began)
 	if receipt != nil {
 		receipt.overdue.Stop()
@@ -87,7 +87,9 @@ func (s *Store) writeJournal(probe bool) (took time.Duration) {
 	if !due {
 		return took
 	}
-	s.journaled.add(ops...)
+	for op := range queued.all() {
+		s.journaled.add(op)
+	}
 	signal(s.commitDue) // a commit also removes the journal that a probe has made
 	s.speed.wrote(took)
 	if overflowed {

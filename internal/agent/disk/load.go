@@ -15,7 +15,7 @@ import (
 var errNewer = errors.New("it was written by a newer release")
 
 // load reads and checks the whole file, and never writes to it.
-func load(path string) (Contents, error) {
+func load(path string, values copies) (Contents, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
@@ -28,7 +28,7 @@ func load(path string) (Contents, error) {
 	var contents Contents
 	err = withDB(path, os.O_RDONLY, func(db *bolt.DB, raw *os.File) error {
 		return db.View(func(tx *bolt.Tx) (err error) {
-			contents, err = read(tx, raw)
+			contents, err = read(tx, raw, values)
 			return err
 		})
 	})
@@ -46,12 +46,13 @@ func load(path string) (Contents, error) {
 	return nil, fmt.Errorf("%w: %w", errDamaged, err)
 }
 
-func read(tx *bolt.Tx, raw *os.File) (Contents, error) {
+func read(tx *bolt.Tx, raw *os.File, values copies) (Contents, error) {
 	pages, err := newPageMap(tx, raw)
 	if err != nil {
 		return nil, err
 	}
-	if err := pages.walkTree(); err != nil {
+	records := recordReader{contents: Contents{}, values: values}
+	if err := pages.walkTree(records.take); err != nil {
 		return nil, err
 	}
 	meta := tx.Bucket([]byte(metaBucket))
@@ -69,37 +70,47 @@ func read(tx *bolt.Tx, raw *os.File) (Contents, error) {
 	if err := pages.walkFreelist(); err != nil {
 		return nil, err
 	}
-	contents, total, err := readRecords(tx)
-	if err != nil {
-		return nil, err
+	if records.err != nil {
+		return nil, records.err
 	}
-	if total != checksumOf(meta.Get([]byte(totalKey))) {
+	if records.total != checksumOf(meta.Get([]byte(totalKey))) {
 		return nil, errors.New("records are missing")
 	}
-	return contents, nil
+	return records.contents, nil
 }
 
-func readRecords(tx *bolt.Tx) (contents Contents, total uint64, err error) {
-	contents = Contents{}
-	err = tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
-		if string(name) == metaBucket {
-			return nil
-		}
-		if bucket == nil {
-			return fmt.Errorf("%.100q is not a bucket", name)
-		}
-		return bucket.ForEach(func(key, data []byte) error {
-			r, err := parseRecord(data)
-			if err != nil {
-				return fmt.Errorf("record %.100q in %.100q: %w", key, name, err)
-			}
-			if !bytes.Equal(name, boltName(r.bucket)) || !bytes.Equal(key, boltName(r.key)) {
-				return fmt.Errorf("record %.100q in %.100q is misplaced", key, name)
-			}
-			contents.apply(Put(r.bucket, r.key, bytes.Clone(r.value)))
-			total += checksumOf(data)
-			return nil
-		})
-	})
-	return contents, total, err
+// recordReader collects the records as their pages are checked. Reading them through bbolt
+// would map the whole file. Its error waits for the format's version, which may explain it.
+type recordReader struct {
+	contents Contents
+	values   copies
+	total    uint64
+	err      error
+}
+
+func (r *recordReader) take(e entry) {
+	if r.err == nil && string(e.bucket) != metaBucket {
+		r.err = r.add(e)
+	}
+}
+
+func (r *recordReader) add(e entry) error {
+	switch {
+	case e.bucket == nil && e.isBucket:
+		return nil
+	case e.bucket == nil:
+		return fmt.Errorf("%.100q is not a bucket", e.key)
+	case e.isBucket:
+		return fmt.Errorf("%.100q in %.100q is not a record", e.key, e.bucket)
+	}
+	parsed, err := parseRecord(e.value)
+	if err != nil {
+		return fmt.Errorf("record %.100q in %.100q: %w", e.key, e.bucket, err)
+	}
+	if !bytes.Equal(e.bucket, boltName(parsed.bucket)) || !bytes.Equal(e.key, boltName(parsed.key)) {
+		return fmt.Errorf("record %.100q in %.100q is misplaced", e.key, e.bucket)
+	}
+	r.contents.apply(Put(parsed.bucket, parsed.key, r.values.of(parsed.value)))
+	r.total += checksumOf(e.value)
+	return nil
 }

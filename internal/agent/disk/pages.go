@@ -43,6 +43,16 @@ type pageMap struct {
 	root     uint64
 	meta     int64
 	use      []pageUse
+	// buffers has one for each depth of the tree.
+	buffers [maxDepth + 1][]byte
+	visit   func(entry)
+}
+
+// entry is a key in a leaf page. Its bytes are valid only during the visit.
+type entry struct {
+	// bucket is the outermost one around the key, or nil at the root.
+	bucket, key, value []byte
+	isBucket           bool
 }
 
 func newPageMap(tx *bolt.Tx, raw *os.File) (*pageMap, error) {
@@ -73,8 +83,12 @@ func (m *pageMap) claim(id uint64, use pageUse) error {
 	return nil
 }
 
-// read claims and returns a page together with its overflow pages.
-func (m *pageMap) read(id uint64) ([]byte, error) {
+// read claims and returns a page together with its overflow pages. It is valid until the
+// next read at the same depth.
+func (m *pageMap) read(id uint64, depth int) ([]byte, error) {
+	if depth > maxDepth {
+		return nil, errors.New("the tree of pages is too deep")
+	}
 	if err := m.claim(id, pageLive); err != nil {
 		return nil, err
 	}
@@ -91,24 +105,29 @@ func (m *pageMap) read(id uint64) ([]byte, error) {
 			return nil, err
 		}
 	}
-	page := make([]byte, int64(overflow+1)*m.pageSize)
+	size := int(int64(overflow+1) * m.pageSize)
+	page := slices.Grow(m.buffers[depth][:0], size)[:size]
+	m.buffers[depth] = page
 	_, err := m.raw.ReadAt(page, int64(id)*m.pageSize)
 	return page, err
 }
 
-// walkTree checks every bucket's pages.
-func (m *pageMap) walkTree() error { return m.walkPage(m.root, nil, 0) }
+// walkTree checks every bucket's pages, and visits their entries.
+func (m *pageMap) walkTree(visit func(entry)) error {
+	m.visit = visit
+	return m.walkPage(m.root, nil, nil, 0)
+}
 
 // walkPage checks a subtree, which must start at the key first unless that is nil.
-func (m *pageMap) walkPage(id uint64, first []byte, depth int) error {
-	page, err := m.read(id)
+func (m *pageMap) walkPage(id uint64, bucket, first []byte, depth int) error {
+	page, err := m.read(id, depth)
 	if err != nil {
 		return err
 	}
-	return m.walkElements(page, first, depth)
+	return m.walkElements(page, bucket, first, depth)
 }
 
-func (m *pageMap) walkElements(page, first []byte, depth int) error {
+func (m *pageMap) walkElements(page, bucket, first []byte, depth int) error {
 	kind, count := u16(page[8:]), u16(page[10:])
 	knownKind := kind == kindBranch || kind == kindLeaf
 	fits := headerSize+count*elementSize <= uint64(len(page))
@@ -130,11 +149,10 @@ func (m *pageMap) walkElements(page, first []byte, depth int) error {
 			return errors.New("a page is not where its parent says")
 		}
 		var err error
-		switch {
-		case kind == kindBranch:
-			err = m.walkPage(u64(element[8:]), key, depth+1)
-		case u32(element)&flagBucket != 0:
-			err = m.walkBucket(value, depth+1)
+		if kind == kindBranch {
+			err = m.walkPage(u64(element[8:]), bucket, key, depth+1)
+		} else {
+			err = m.walkEntry(entry{bucket, key, value, u32(element)&flagBucket != 0}, depth)
 		}
 		if err != nil {
 			return err
@@ -143,9 +161,21 @@ func (m *pageMap) walkElements(page, first []byte, depth int) error {
 	return nil
 }
 
-func (m *pageMap) walkBucket(value []byte, depth int) error {
+func (m *pageMap) walkEntry(e entry, depth int) error {
+	m.visit(e)
+	switch {
+	case !e.isBucket:
+		return nil
+	case e.bucket == nil:
+		return m.walkBucket(e.key, e.value, depth+1)
+	default:
+		return m.walkBucket(e.bucket, e.value, depth+1)
+	}
+}
+
+func (m *pageMap) walkBucket(bucket, value []byte, depth int) error {
 	if len(value) >= bucketHeaderSize && u64(value) != 0 {
-		return m.walkPage(u64(value), nil, depth)
+		return m.walkPage(u64(value), bucket, nil, depth)
 	}
 	if len(value) < bucketHeaderSize+headerSize {
 		return errors.New("a bucket is cut short")
@@ -154,7 +184,7 @@ func (m *pageMap) walkBucket(value []byte, depth int) error {
 	if u64(inline) != 0 || u16(inline[8:]) != kindLeaf {
 		return errors.New("a bucket has a bad header")
 	}
-	return m.walkElements(inline, nil, depth)
+	return m.walkElements(inline, bucket, nil, depth)
 }
 
 // walkFreelist marks the free pages. After walkTree, it also proves that none
@@ -164,7 +194,7 @@ func (m *pageMap) walkFreelist() error {
 	if _, err := m.raw.ReadAt(id, m.meta*m.pageSize+freelistOffset); err != nil {
 		return err
 	}
-	page, err := m.read(u64(id))
+	page, err := m.read(u64(id), 0)
 	if err != nil {
 		return err
 	}

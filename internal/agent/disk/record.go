@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -32,19 +33,31 @@ func boltName(name string) []byte {
 }
 
 // record is one stored value. Encoded, it is the XXH64 of all that follows
-// (big-endian), bucket and key (each after its length as a uvarint), and value.
+// (big-endian), bucket and key (each after its length as a uvarint), prefix and value.
+// A parsed record has no prefix.
 type record struct {
-	bucket, key string
-	value       []byte
+	bucket, key   string
+	prefix, value []byte
 }
 
-func (r record) encode() []byte {
-	data := make([]byte, checksumSize, checksumSize+2*binary.MaxVarintLen32+len(r.bucket)+len(r.key)+len(r.value))
-	data = appendChunk(data, r.bucket)
-	data = appendChunk(data, r.key)
-	data = append(data, r.value...)
-	binary.BigEndian.PutUint64(data, xxhash.Sum64(data[checksumSize:]))
-	return data
+// size returns the length of the encoded record.
+func (r record) size() int {
+	return checksumSize + chunkSize(len(r.bucket)) + chunkSize(len(r.key)) + len(r.prefix) + len(r.value)
+}
+
+// chunkSize returns what n bytes take together with their length.
+func chunkSize(n int) int { return (bits.Len(uint(n)|1)+6)/7 + n }
+
+func (r record) encode() []byte { return r.appendTo(make([]byte, 0, r.size())) }
+
+func (r record) appendTo(dst []byte) []byte {
+	start := len(dst)
+	dst = append(dst, make([]byte, checksumSize)...)
+	dst = appendChunk(dst, r.bucket)
+	dst = appendChunk(dst, r.key)
+	dst = append(append(dst, r.prefix...), r.value...)
+	binary.BigEndian.PutUint64(dst[start:], xxhash.Sum64(dst[start+checksumSize:]))
+	return dst
 }
 
 // parseRecord returns a record whose value shares data's memory.

@@ -48,7 +48,7 @@ func TestHungJournal(t *testing.T) {
 	s.Write(Delete("pods", "old"))
 	comeAndGo(s, s.AwaitJournal)
 	s.mu.Lock()
-	if n := len(s.queued.ops()); n > 3 {
+	if n := len(slices.Collect(s.queued.all())); n > 3 {
 		t.Errorf("%d ops wait for the journal, for three keys", n)
 	}
 	s.mu.Unlock()
@@ -72,7 +72,7 @@ func TestHungCommit(t *testing.T) {
 	comeAndGo(s, func() { s.writeJournal(false) })
 	s.journalIO.Lock()
 	defer s.journalIO.Unlock()
-	if n := len(s.journaled.ops()); n != 2 {
+	if n := len(slices.Collect(s.journaled.all())); n != 2 {
 		t.Errorf("%d ops wait for a commit, for two keys", n)
 	}
 	if got, want := killedCopy(t, path, slices.Clone), (Contents{"pods": {"new": []byte("passing-999")}}); !same(got, want) {

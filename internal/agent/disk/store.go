@@ -41,7 +41,8 @@ const (
 	damagedSuffix = ".damaged"
 )
 
-// Contents maps bucket to key to value. It has no empty buckets.
+// Contents maps bucket to key to value. It has no empty buckets. Equal values may
+// share memory, and must not be changed.
 type Contents map[string]map[string][]byte
 
 // Store writes changes to the file in batches. It is safe for concurrent use.
@@ -106,7 +107,8 @@ func Open(path string, log *slog.Logger) (*Store, Contents, error) {
 
 func (s *Store) start() (Contents, error) {
 	path := s.file.path
-	contents, err := load(path)
+	values := copies{}
+	contents, err := load(path, values)
 	switch {
 	case err == nil:
 		s.file.exists = true
@@ -128,12 +130,12 @@ func (s *Store) start() (Contents, error) {
 		contents = Contents{}
 		s.journal.remove() // it adds to a file that is gone
 	}
-	recovered := s.journal.read()
+	recovered := s.journal.read(values)
 	contents.apply(recovered...)
 	s.committing.add(recovered...)
 	s.queued, s.journaled = newBacklog(contents), newBacklog(contents)
 	s.journal.gap = true // so that the old journal is replaced in one step
-	s.journal.restart(recovered)
+	s.journal.restart(&s.committing)
 	if _, err := s.flush(true); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	} else if err != nil {
@@ -248,7 +250,7 @@ func (s *Store) flush(eraseNow bool) (finished bool, err error) {
 func (s *Store) commit() error {
 	s.writeJournal(false)
 	s.journalIO.Lock()
-	s.committing.add(s.journaled.take()...)
+	s.committing.join(s.journaled.take())
 	s.journalIO.Unlock()
 
 	written, err := s.file.commit(&s.committing)
@@ -263,7 +265,7 @@ func (s *Store) commit() error {
 
 	s.journalIO.Lock()
 	defer s.journalIO.Unlock()
-	s.journal.restart(s.journaled.ops())
+	s.journal.restart(&s.journaled.batch)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -53,7 +54,7 @@ func readFile(t testing.TB, path string) []byte {
 
 func expectStored(t testing.TB, path string, want Contents) {
 	t.Helper()
-	got, err := load(path)
+	got, err := load(path, copies{})
 	check(t, err)
 	if !same(got, want) {
 		t.Fatalf("stored contents (-want +got):\n%s", cmp.Diff(want, got))
@@ -127,7 +128,7 @@ func TestRandomOpsMatchAMap(t *testing.T) {
 
 func TestJoiningBatchesKeepsTheOrder(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
-	var whole, joined batch
+	var whole, joined, replayed batch
 	for range 50 {
 		var part batch
 		for range 100 {
@@ -136,9 +137,11 @@ func TestJoiningBatchesKeepsTheOrder(t *testing.T) {
 			whole.add(op)
 			part.add(op)
 		}
-		joined.add(part.ops()...)
+		replayed.add(slices.Collect(part.all())...)
+		joined.join(part)
 	}
-	if !cmp.Equal(whole, joined, cmp.AllowUnexported(batch{}, bucketChanges{}, Op{})) {
+	fields := cmp.AllowUnexported(batch{}, bucketChanges{}, Op{})
+	if !cmp.Equal(whole, joined, fields) || !cmp.Equal(whole, replayed, fields) {
 		t.Error("batches joined after failed commits differ from one batch of all their ops")
 	}
 }

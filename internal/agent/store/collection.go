@@ -1,7 +1,6 @@
 package store
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -39,8 +38,9 @@ type Collection struct {
 	crowdedOut int   // how often in a row the proxy has had no room for it
 	barred     bool  // it only keeps the place of one that was too large
 
-	// upstream is exactly what the proxy sent. It alone is resumed from, and stored.
-	upstream      map[types.NamespacedName]transport.Item
+	// unserved has the proxy's copy of each object for which items has another or none, and
+	// an item without JSON for a deletion that is yet to be served; see upstream.go.
+	unserved      map[types.NamespacedName]transport.Item
 	upstreamBytes int
 	// sliceNames has the sorted names of each Service's EndpointSlices in upstream.
 	sliceNames map[types.NamespacedName][]string
@@ -72,7 +72,7 @@ func (s *Store) newCollection(key collectionKey) *Collection {
 	c := &Collection{
 		store: s, key: key, bucket: bucketOf(key), versions: s.versions.Of(key.Query.Resource.GroupResource()),
 		holdings: s.holdingsOf(key.Owner), created: s.responses.Now(),
-		upstream: map[types.NamespacedName]transport.Item{}, sliceNames: map[types.NamespacedName][]string{}, items: itemMap{},
+		unserved: map[types.NamespacedName]transport.Item{}, sliceNames: map[types.NamespacedName][]string{}, items: itemMap{},
 	}
 	s.collections[key], c.holdings.collections[c] = c, true
 	return c
@@ -110,7 +110,7 @@ func (c *Collection) subscribe(token string) {
 	c.lastToken = token
 	switch {
 	case c.subscription == nil:
-		items := slices.Collect(maps.Values(c.upstream))
+		items := slices.AppendSeq(make([]transport.Item, 0, len(c.items)), c.allUpstream())
 		c.subscriptionTokens, c.subscribed = subscriptionTokens{lastToken: token, subscribedToken: token}, time.Now()
 		c.retained.dormant, c.renewal = false, renewal{}
 		c.subscription = c.store.Link.Subscribe(transport.SubscribeOptions{
@@ -173,7 +173,7 @@ func (c *Collection) end(cause error) {
 	c.upstreamGone()
 	c.forgetGiven()
 	c.failure, c.complete, c.history = cause, false, history{}
-	c.upstream, c.sliceNames, c.items = nil, nil, nil
+	c.unserved, c.sliceNames, c.items = nil, nil, nil
 	c.notify()
 }
 

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -89,7 +88,7 @@ func (c *Collection) feedsLocal() bool {
 func (s *Store) startLocal() {
 	for _, c := range s.collections {
 		if c.feedsLocal() {
-			c.feedLocal(slices.Collect(maps.Values(c.upstream)))
+			c.feedLocal(slices.Collect(c.allUpstream()))
 		}
 	}
 	s.local.Start(s.Boot)
@@ -124,7 +123,7 @@ func (c *Collection) upstreamChanged(keys []types.NamespacedName) {
 
 // upstreamGone is upstreamChanged for a collection that has left the store.
 func (c *Collection) upstreamGone() {
-	keys := slices.Collect(maps.Keys(c.upstream))
+	keys := c.upstreamKeys()
 	if c.feedsLocal() {
 		for _, key := range keys {
 			c.store.local.SetPod(key, nil)

@@ -58,14 +58,20 @@ func bucketOf(key collectionKey) string {
 	return collectionPrefix + hex.EncodeToString(sum[:8])
 }
 
-func (c *Collection) headerOp() disk.Op {
+func (c *Collection) headerOp() disk.Op { return disk.Put(c.bucket, headerKey, c.header()) }
+
+// fillingOp lets the objects of a first sync reach the file in parts. Until a header says
+// that the collection is complete, they are only something to resume from.
+func (c *Collection) fillingOp() disk.Op { return disk.Filling(c.bucket, headerKey, c.header()) }
+
+func (c *Collection) header() []byte {
 	h := headerOf(c.key)
 	h.Kind, h.Complete, h.Clock, h.Inherited = c.kind, c.complete, c.version, c.predecessorVersion
 	h.Pods = c.retained.readers.Pods
 	for _, mark := range c.position {
 		h.Position = append(h.Position, [2]uint64{uint64(mark.Source), mark.Version})
 	}
-	return disk.Put(c.bucket, headerKey, []byte(disk.JSON(h)))
+	return []byte(disk.JSON(h))
 }
 
 // An item is its upstream tag, its local version, a byte of flags and its upstream JSON.
@@ -77,8 +83,8 @@ const (
 )
 
 func (c *Collection) itemOp(item *Item) disk.Op {
-	upstream := c.upstream[item.Key]
-	value := make([]byte, itemHead, itemHead+len(upstream.JSON))
+	upstream, _ := c.upstream(item.Key)
+	value := make([]byte, itemHead)
 	binary.BigEndian.PutUint64(value, upstream.Tag)
 	binary.BigEndian.PutUint64(value[8:], item.Version)
 	if c.versions.OutdatesCluster(item.Key, item.ClusterVersion()) {
@@ -87,7 +93,7 @@ func (c *Collection) itemOp(item *Item) disk.Op {
 	if item.overlaid {
 		value[16] |= flagOverlaid
 	}
-	return disk.Put(c.bucket, item.Key.String(), append(value, upstream.JSON...))
+	return disk.PutPrefixed(c.bucket, item.Key.String(), value, upstream.JSON)
 }
 
 // load takes over the disk's contents. The disk has checked that it is whole, so
@@ -148,14 +154,18 @@ func (s *Store) loadCollection(bucket string, values map[string][]byte) error {
 		}
 		var key types.NamespacedName
 		key.Namespace, key.Name, _ = strings.Cut(name, "/")
-		upstream := transport.Item{Key: key, Tag: binary.BigEndian.Uint64(value), JSON: value[itemHead:]}
+		upstream := transport.Item{Key: key, Tag: binary.BigEndian.Uint64(value), JSON: s.Intern(value[itemHead:])}
 		c.setUpstream(upstream)
 		item := &Item{Item: upstream, Version: binary.BigEndian.Uint64(value[8:]), overlaid: value[16]&flagOverlaid != 0}
 		if item.overlaid {
 			// The copy that had this version is lost. startLocal serves one under a new version.
 			item.Tag = ^item.Tag
 		}
-		c.items[key] = item
+		c.setServed(key, item)
+		if !c.complete && item.Version > c.version { // it went ahead of its header; see fillingOp
+			c.version = item.Version
+			c.versions.Resume(c.version)
+		}
 		c.progress.Take(item.ClusterVersion())
 		c.versions.Restore(key, clusterVersion(item.JSON), item.Version, item.Tag, value[16]&flagOutdatesCluster != 0)
 	}

@@ -56,7 +56,7 @@ func (c *Collection) publish(item *Item) {
 	old := c.items[item.Key]
 	if old != nil && old.sameAs(item) {
 		item.Version, item.since = old.Version, old.since // only its tag is new
-		c.items[item.Key] = item
+		c.setServed(item.Key, item)
 		return
 	}
 	if old != nil && old.UID() != item.UID() {
@@ -75,7 +75,8 @@ func (c *Collection) publish(item *Item) {
 	}
 	viewChanged := servedBefore || item.overlaid || differsFromLive
 	item.Version, item.since = c.versions.Assign(item.Key, cluster, item.Tag, viewChanged, floor), c.versions.Now()
-	c.items[item.Key], c.version = item, max(c.version, item.Version)
+	c.setServed(item.Key, item)
+	c.version = max(c.version, item.Version)
 	event := Event{Type: watch.Modified, Item: item, previous: old, cluster: c.progress.Take(cluster)}
 	if old == nil {
 		event.Type = watch.Added
@@ -85,7 +86,7 @@ func (c *Collection) publish(item *Item) {
 
 // remove takes an object away. cluster is the version of that change, or 0.
 func (c *Collection) remove(old *Item, cluster uint64) {
-	delete(c.items, old.Key)
+	c.setServed(old.Key, nil)
 	switch {
 	case !c.complete:
 		return

@@ -38,10 +38,9 @@ func unitOf(resource schema.GroupVersionResource, item transport.Item) types.Nam
 // setUpstream takes one change from the proxy, and returns the units that it touches.
 func (c *Collection) setUpstream(next transport.Item) (units []types.NamespacedName) {
 	resource := c.key.Query.Resource
-	if old, ok := c.upstream[next.Key]; ok {
+	if old, ok := c.upstream(next.Key); ok {
 		unit := unitOf(resource, old)
 		units = append(units, unit)
-		delete(c.upstream, next.Key)
 		c.addBytes(-sizeOf(old))
 		if resource == slicesResource {
 			c.sliceNames[unit] = slices.DeleteFunc(c.sliceNames[unit], func(name string) bool { return name == next.Key.Name })
@@ -50,11 +49,15 @@ func (c *Collection) setUpstream(next transport.Item) (units []types.NamespacedN
 			}
 		}
 	}
+	if next.JSON == nil && !c.items.Contains(next.Key) {
+		delete(c.unserved, next.Key)
+	} else {
+		c.unserved[next.Key] = next
+	}
 	if next.JSON == nil {
 		return units
 	}
 	unit := unitOf(resource, next)
-	c.upstream[next.Key] = next
 	c.addBytes(sizeOf(next))
 	if resource == slicesResource {
 		c.sliceNames[unit] = append(c.sliceNames[unit], next.Key.Name)
@@ -70,7 +73,7 @@ func (c *Collection) members(unit types.NamespacedName) (items []transport.Item)
 		names = c.sliceNames[unit]
 	}
 	for _, name := range names {
-		if item, ok := c.upstream[types.NamespacedName{Namespace: unit.Namespace, Name: name}]; ok {
+		if item, ok := c.upstream(types.NamespacedName{Namespace: unit.Namespace, Name: name}); ok {
 			items = append(items, item)
 		}
 	}
@@ -107,7 +110,7 @@ func (s *Store) serviceOf(key types.NamespacedName) (service []byte) {
 		if c.key.Query.Resource != servicesResource {
 			continue
 		}
-		if item, ok := c.upstream[key]; ok && clusterVersion(item.JSON) >= clusterVersion(service) {
+		if item, ok := c.upstream(key); ok && clusterVersion(item.JSON) >= clusterVersion(service) {
 			service = item.JSON
 		}
 	}
@@ -137,6 +140,8 @@ func (c *Collection) changesIn(units []types.NamespacedName) (changed []step) {
 			}
 			if old := c.items[item.Key]; old == nil || old.Tag != item.Tag || !old.sameAs(item) {
 				changed = append(changed, step{item: item, cluster: item.ClusterVersion()})
+			} else {
+				c.setServed(item.Key, old) // upstream may have sent the same again
 			}
 		}
 	}
@@ -161,7 +166,7 @@ func (c *Collection) units() []types.NamespacedName {
 	if c.key.Query.Resource == slicesResource {
 		return slices.Collect(maps.Keys(c.sliceNames))
 	}
-	return slices.Collect(maps.Keys(c.upstream))
+	return c.upstreamKeys()
 }
 
 func everyUnit(types.NamespacedName) bool { return true }

@@ -49,6 +49,9 @@ func (c sink) Update(u transport.Update) {
 	ops := c.apply(u.Items, u.Deleted)
 	c.progress.Commit(u)
 	c.position, c.failure, c.crowdedOut = u.Position, nil, 0
+	if !c.complete {
+		ops = append(ops, c.fillingOp())
+	}
 	if u.Synced {
 		c.synced(u.Kind)
 	}

@@ -51,7 +51,8 @@ func (s *Store) ChangedEndpoints() int {
 			continue
 		}
 		for key, item := range c.items {
-			if upstream := c.upstream[key]; item.overlaid {
+			if item.overlaid {
+				upstream, _ := c.upstream(key)
 				objects = append(objects, overlaid{unitOf(resource, upstream), upstream.JSON, item.JSON})
 			}
 		}

@@ -2,7 +2,7 @@
 // that local clients make, with the cached responses and tokens beside them. It
 // serves from memory and mirrors everything to disk.
 //
-// A collection has what the proxy sent (sink.go), and what it serves (served.go).
+// A collection has what the proxy sent (upstream.go), and what it serves (served.go).
 // The second is the first, with what the node knows better (local.go) laid over it.
 package store
 
@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
+	"edgeproxy.io/edgeproxy/internal/agent/intern"
 	"edgeproxy.io/edgeproxy/internal/agent/limits"
 	"edgeproxy.io/edgeproxy/internal/agent/local"
 	"edgeproxy.io/edgeproxy/internal/agent/responses"
@@ -70,7 +71,8 @@ type Options struct {
 // Store is safe for concurrent use.
 type Store struct {
 	Options
-	Tokens *tokens.Cache
+	Tokens  *tokens.Cache
+	objects *intern.Pool
 	// refusedTokens says that a subscription waits for a substitute; see renew.go.
 	refusedTokens  chan struct{}
 	siteReportDue  chan struct{}
@@ -102,7 +104,7 @@ func New(opts Options, contents disk.Contents) *Store {
 	s := &Store{
 		Options: opts, Tokens: tokens.New(opts.Disk), local: local.New(strings.TrimPrefix(opts.Node.Owner, certs.NodeUserPrefix), opts.Disk),
 		collections: map[collectionKey]*Collection{}, versions: versions.NewRegistry(opts.Disk), responses: responses.New(opts.Disk, opts.Node.Owner),
-		holdings: map[string]*holdings{}, rechecking: sets.New[string](),
+		holdings: map[string]*holdings{}, rechecking: sets.New[string](), objects: intern.NewPool(),
 		refusedTokens: make(chan struct{}, 1), siteReportDue: make(chan struct{}, 1), budgetWarnings: rate.Sometimes{Interval: time.Hour},
 	}
 	s.mu.Lock()
@@ -117,6 +119,10 @@ func New(opts Options, contents disk.Contents) *Store {
 	}
 	return s
 }
+
+// Intern is for transport.ClientOptions. With it an object is in memory once, however
+// many collections have it. It does not wait for the store's lock.
+func (s *Store) Intern(object []byte) []byte { return s.objects.Bytes(object) }
 
 // LinkChanged tells the store that the link is up, if err is nil, or down.
 func (s *Store) LinkChanged(err error) {

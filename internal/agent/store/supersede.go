@@ -40,7 +40,7 @@ func (c *Collection) supersedeResponses(u transport.Update) {
 			continue
 		}
 		removed := changed && item.JSON == nil
-		_, had := c.upstream[key.Object]
+		_, had := c.upstream(key.Object)
 		// The end of a sync is newer than every response that the collection can answer.
 		superseded := changed || had || c.covers(key.Object)
 		own := key.Owner == c.key.Owner && key.Resource == resource

@@ -41,6 +41,10 @@ func (f *file) commitParts(b *batch) (written bool, err error) {
 		if !changes.goesInParts() {
 			continue
 		}
+		// On a full disk the parts fail, and the batch is not reached.
+		if _, err := f.update(func(w *writer) error { b.prune(w.tx.Bucket); return nil }); err != nil {
+			return written, err
+		}
 		interim := Put(name, changes.filling.key, changes.filling.value)
 		keys := slices.Sorted(maps.Keys(changes.keys))
 		keys = slices.DeleteFunc(keys, func(key string) bool { return key == interim.key })

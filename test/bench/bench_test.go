@@ -19,34 +19,51 @@ import (
 
 // The run itself fails if a node ends up wrong. Of the figures, only counts are checked.
 func TestTinyRun(t *testing.T) {
-	var table strings.Builder
-	profiles := t.TempDir()
-	args := strings.Fields("-nodes 40 -updates 4 -pods 50 -services 10,20 -pods-per-node 2 -window 1s -direct-window 500ms " +
-		"-large-endpoints 200 -ballast 10 -rest 0 -profile")
-	rig.Check(t, run(t.Context(), append(args, profiles), &table, t.Output()))
-	t.Log("\n" + table.String())
-	for _, want := range []string{
-		"| Flip: nodes sent each update | 40 | 20 | 40 |",
-		"| Broadcast: nodes sent each update | 40 | 40 | 40 |",
-		"| Pods: nodes sent each update | 40 | 1 | 1 |",
-		"| Storm: lists sent to the API server | 40 | 0 |",
-		"| Storm: objects sent again | 40 | 0 |",
-		"| Storm after a proxy restart: objects sent again | 40 | 0 |",
-		"| Fleet: subscriptions | 40 | 440 |",
-		"| Large Service: nodes sent each flip | 8 | 2 | 8 |",
-		"| Large Service: nodes sent each flip with the fallback | 8 | 6 | 8 |",
-		"| Fleet: bytes per node", "| Many Services, 20: live heap per further node", "| Many Services, 20 over 10: ",
-		"| Slow rule: ", "| Ballast: a node's failover", "| Ballast: a reset",
-		"| First sync: ", "| Reconnect with 10 ", "| Reconnect with 20 ", "| Pods: live heap of the cache |", "| Agent with 20 ",
+	for name, c := range map[string]struct {
+		args           string
+		rows, profiles []string
+	}{
+		"updates": {
+			args: "-workloads flip,storm,broadcast,pods,large,ballast -nodes 40 -pods 50 -large-endpoints 200 -ballast 10",
+			rows: []string{
+				"| Flip: nodes sent each update | 40 | 20 | 40 |",
+				"| Broadcast: nodes sent each update | 40 | 40 | 40 |",
+				"| Pods: nodes sent each update | 40 | 1 | 1 |",
+				"| Storm: lists sent to the API server | 40 | 0 |",
+				"| Storm: objects sent again | 40 | 0 |",
+				"| Storm after a proxy restart: objects sent again | 40 | 0 |",
+				"| Large Service: nodes sent each flip | 8 | 2 | 8 |",
+				"| Large Service: nodes sent each flip with the fallback | 8 | 6 | 8 |",
+				"| First sync: ", "| Pods: live heap of the cache |", "| Ballast: a node's failover", "| Ballast: a reset",
+			},
+			profiles: []string{"40-flip.cpu", "40-flip.heap", "40-restart.cpu", "8-large-fallback.cpu", "8-ballast.heap"},
+		},
+		"fleets": {
+			args: "-workloads fleet,services,reconnect,agent,slow -nodes 4 -group-size 2 -services 10,20 -pods-per-node 3 -window 1s -direct-window 500ms -rounds 1",
+			rows: []string{
+				"| Fleet: subscriptions | 4 | 52 |",
+				"| Fleet: bytes per node", "| Many Services, 20: live heap per further node", "| Many Services, 20 over 10: ",
+				"| Slow rule: ", "| Reconnect with 10 ", "| Reconnect with 20 ", "| Agent with 20 ",
+			},
+			profiles: []string{"4-fleet.cpu", "4-services-20-reload.cpu", "4-agent-20.heap"},
+		},
 	} {
-		if !strings.Contains(table.String(), want) {
-			t.Errorf("the table lacks %q", want)
-		}
-	}
-	for _, name := range []string{"40-flip.cpu", "40-flip.heap", "40-restart.cpu", "40-agent-20.heap", "40-fleet.cpu", "40-services-20-reload.cpu", "8-large-fallback.cpu", "8-ballast.heap"} {
-		if data := rig.Must(os.ReadFile(filepath.Join(profiles, name+".pprof")))(t); !strings.HasPrefix(string(data), "\x1f\x8b") {
-			t.Errorf("%s is not a profile: %.40q", name, data)
-		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var table strings.Builder
+			profiles := t.TempDir()
+			rig.Check(t, run(t.Context(), append(strings.Fields(c.args+" -updates 4 -rest 0 -profile"), profiles), &table, t.Output()))
+			for _, want := range c.rows {
+				if !strings.Contains(table.String(), want) {
+					t.Errorf("the table lacks %q:\n%s", want, &table)
+				}
+			}
+			for _, name := range c.profiles {
+				if data := rig.Must(os.ReadFile(filepath.Join(profiles, name+".pprof")))(t); !strings.HasPrefix(string(data), "\x1f\x8b") {
+					t.Errorf("%s is not a profile: %.40q", name, data)
+				}
+			}
+		})
 	}
 }
 

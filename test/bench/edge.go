@@ -134,10 +134,8 @@ func (f *edgeFleet) watchOn(ctx context.Context, first, end int, p plan) error {
 			}
 		}
 		for _, w := range p(i) {
-			sink := &replica{watch: w, fleet: f, index: i, news: make(chan struct{}, 1), held: holdings{}}
-			member.replicas = append(member.replicas, sink)
-			query := transport.Query{Resource: w.resource.qualified(), Namespace: w.namespace, LabelSelector: w.labels, FieldSelector: w.fieldSelector()}
-			member.client.Subscribe(transport.SubscribeOptions{Query: query, Token: f.nodes[i].tokens[w.caller], Sink: sink})
+			replica, _ := f.subscribe(i, w)
+			member.replicas = append(member.replicas, replica)
 		}
 		for _, replica := range member.replicas {
 			if _, err := replica.awaitSyncAfter(ctx, time.Time{}); err != nil {
@@ -146,6 +144,12 @@ func (f *edgeFleet) watchOn(ctx context.Context, first, end int, p plan) error {
 		}
 		return nil
 	})
+}
+
+func (f *edgeFleet) subscribe(node int, w watch) (*replica, *transport.Subscription) {
+	sink := &replica{watch: w, fleet: f, index: node, news: make(chan struct{}, 1), held: holdings{}}
+	query := transport.Query{Resource: w.resource.qualified(), Namespace: w.namespace, LabelSelector: w.labels, FieldSelector: w.fieldSelector()}
+	return sink, f.members[node].client.Subscribe(transport.SubscribeOptions{Query: query, Token: f.nodes[node].tokens[w.caller], Sink: sink})
 }
 
 // drop resets every connection.

@@ -42,6 +42,7 @@ type options struct {
 	churn                int
 	window, directWindow time.Duration
 	updates              int
+	rounds               int
 	pods                 int
 	largeEndpoints       int
 	ballast              int
@@ -69,6 +70,7 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 	flags.IntVar(&o.largeEndpoints, "large-endpoints", 5000, fmt.Sprintf("endpoints in large, in slices of %d; it has four nodes for each slice", flipEndpoints))
 	flags.IntVar(&o.ballast, "ballast", 5000, "unused Secrets in ballast")
 	flags.IntVar(&o.updates, "updates", 100, fmt.Sprintf("measured updates in each workload; pods makes %d times as many", podUpdateFactor))
+	flags.IntVar(&o.rounds, "rounds", 3, "how often services and slow repeat an event, of which the median counts")
 	flags.IntVar(&o.pods, "pods", 20000, "pods in the pods workload")
 	flags.IntVar(&o.directLimit, "direct-limit", 1000, "measure no direct watches above this number of nodes")
 	flags.DurationVar(&o.rest, "rest", 6*time.Second, "the wait before links are dropped, memory is read or a window begins")
@@ -93,8 +95,8 @@ func parseOptions(args []string, usage io.Writer) (o options, err error) {
 		o.workloads = append(o.workloads, workload)
 	}
 	switch {
-	case min(o.updates, o.pods, o.groupSize, o.ballast) < 1:
-		return o, errors.New("-updates, -pods, -group-size and -ballast must each be at least 1")
+	case min(o.updates, o.rounds, o.pods, o.groupSize, o.ballast) < 1:
+		return o, errors.New("-updates, -rounds, -pods, -group-size and -ballast must each be at least 1")
 	case o.podsPerNode < 2:
 		return o, errors.New("-pods-per-node must be at least 2, for kube-proxy and CoreDNS")
 	case o.largeEndpoints < flipEndpoints:

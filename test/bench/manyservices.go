@@ -17,8 +17,6 @@ const (
 	// sampleSize is the number of nodes on which the CPU of single events is measured.
 	// With more, pings and access rechecks would drown it.
 	sampleSize = 40
-	// rounds is how often such an event is repeated. The median counts.
-	rounds = 3
 	// maxNodeServices bounds nodes times Services. This process needs 1 kB for each.
 	maxNodeServices = 10_000_000
 )
@@ -178,8 +176,7 @@ func (s *site) measureViews(ctx context.Context, count int) (u upkeep, err error
 	if err != nil {
 		return u, err
 	}
-	// The targets are a tenth of what release ca5b228 takes.
-	tenth := map[int]target{1000: atMost(0.0058, "5.8 ms", anyNodes), 10000: atMost(0.064, "64 ms", anyNodes)}
+	syncTargets := map[int]target{1000: atMost(0.0058, "5.8 ms", anyNodes), 10000: atMost(0.064, "64 ms", anyNodes)}
 	s.state(title+"live heap per further node", asMemory, (withAll.heap-withOne.heap)/float64(len(s.nodes)-1), atMost(100<<10, "100 KiB", 1000))
 	s.state(title+"the proxy's live heap with one node", asMemory, withOne.heap, target{})
 	s.state(title+"the proxy's live heap", asMemory, withAll.heap, target{})
@@ -187,7 +184,7 @@ func (s *site) measureViews(ctx context.Context, count int) (u upkeep, err error
 	s.state(title+"the proxy's peak RSS", asMemory, withAll.peakRSS, target{})
 	s.compare(title+"bytes of a first sync", asBytes, first.bytes, direct.bytes, target{})
 	s.compare(title+"CPU for the first node's first sync", asTime, first.cpu, direct.cpu, target{})
-	s.compare(title+"CPU for the first sync of a further node with that view", asTime, further.cpu, direct.cpu, tenth[count].when(group > 1))
+	s.compare(title+"CPU for the first sync of a further node with that view", asTime, further.cpu, direct.cpu, syncTargets[count].when(group > 1))
 	s.state(title+"CPU per node for an idle reconnect", asTime, u.reconnect, target{})
 	s.state(title+"CPU per node for a reload of deniedNodes", asTime, u.reload, target{})
 	s.state(title+"CPU per node for a gracePeriod", asTime, u.housekeeping, target{})
@@ -223,7 +220,7 @@ func (f *edgeFleet) syncMore(ctx context.Context, phase string, total int) (c sy
 // medianCPU repeats an event, and returns the proxy's CPU for it, per node.
 func (f *edgeFleet) medianCPU(ctx context.Context, phase string, event func(round int) error) (float64, error) {
 	f.logf("%s", phase)
-	samples := make([]float64, rounds)
+	samples := make([]float64, f.rounds)
 	err := f.phase(ctx, phase, func() (err error) {
 		for i := range samples {
 			if samples[i], err = cpuUntilQuiet(ctx, f.server(), func() error { return event(i) }); err != nil {
@@ -255,26 +252,25 @@ func (f *edgeFleet) reload(ctx context.Context, round int) error {
 	})
 }
 
-// measureHousekeeping returns all of an idle proxy's CPU in a gracePeriod, per node.
+// measureHousekeeping returns all of a proxy's CPU in a gracePeriod, per node. In each
+// one a subscription ends, as some always do in a fleet, so there is something to collect.
 func (s *site) measureHousekeeping(ctx context.Context, phase string) (cpu float64, err error) {
-	period := max(s.rest, time.Second)
-	periods := min(2, 1+int(s.rest/time.Second))
+	period := max(s.rest/2, time.Second)
 	setup := proxySetup{GracePeriod: period.String(), AccessRecheck: time.Hour.String()}
-	err = s.throughProxy(ctx, 0, setup, func(f *edgeFleet) error {
+	err = s.throughProxy(ctx, 0, setup, func(f *edgeFleet) (err error) {
 		if err := f.grow(ctx, s.sample(), serviceAndSliceWatches); err != nil {
 			return err
 		}
-		if err := pause(ctx, s.rest); err != nil {
-			return err
-		}
-		err := f.phase(ctx, phase, func() (err error) {
-			cpu, err = cpuDuring(f.server(), func() error { return pause(ctx, time.Duration(periods)*period) })
-			return err
+		cpu, err = f.medianCPU(ctx, phase, func(int) error {
+			brief, subscription := f.subscribe(0, watch{resource: nodes, name: nodeName(0)})
+			_, err := brief.awaitSyncAfter(ctx, time.Time{})
+			subscription.Close()
+			return errors.Join(err, pause(ctx, period))
 		})
 		if err != nil {
 			return err
 		}
 		return awaitVerified(ctx, f, services, endpointSlices)
 	})
-	return cpu / float64(periods*s.sample()), err
+	return cpu, err
 }

@@ -37,7 +37,7 @@ func (s *site) measureSlowRule(ctx context.Context) error {
 		}
 		var podDelays, metricsDelays, sliceWaits []float64
 		err = f.phase(ctx, "slow-rule", func() error {
-			for range rounds {
+			for range s.rounds {
 				var alone waits
 				if err := f.timePodAndScrape(ctx, pod, &alone); err != nil {
 					return err

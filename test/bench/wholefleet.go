@@ -74,6 +74,8 @@ type load struct {
 	cpu, apiCPU         float64 // cpu is that of the process which serves the nodes
 	// apiCollections counts the API server's garbage collections in the whole window.
 	apiCollections float64
+	// apiRSS is from the end of the window.
+	apiRSS float64
 }
 
 // measureLoad runs the activity for a window, after a rest in which it runs too.
@@ -104,6 +106,11 @@ func (a *activity) measureLoad(ctx context.Context, f fleet, name string, window
 			seconds := time.Since(began).Seconds()
 			l.bytes, l.nodeRequests = float64(f.traffic().bytes.Load()-bytes)/seconds, float64(a.requests.Load()-nodeRequests)/seconds
 			l.cpu, l.apiCPU = l.cpu/seconds, apiCPU/seconds
+			used, err := readMemory(a.cluster.APIServer)
+			if err != nil {
+				return err
+			}
+			l.apiRSS = used.rss
 			after, err := a.apiServerMetrics(ctx)
 			r := requestsIn(after).since(requestsIn(before))
 			l.requests = requests{r.all / seconds, r.lists / seconds, r.reviews / seconds, r.tokenReviews / seconds}
@@ -139,7 +146,7 @@ func (s *site) measureFleet(ctx context.Context) error {
 	s.state("Fleet: token reviews a second", asCount, edge.tokenReviews, target{})
 
 	none := math.NaN()
-	direct := load{requests{all: none}, none, none, none, none, none}
+	direct := load{requests{all: none}, none, none, none, none, none, none}
 	if s.measuresDirect() {
 		debug.FreeOSMemory()
 		if direct, err = a.fleetDirect(ctx); err != nil {
@@ -147,6 +154,7 @@ func (s *site) measureFleet(ctx context.Context) error {
 		}
 	}
 	s.compare("Fleet: API server's CPU per node", asLoad, edge.apiCPU/n, direct.apiCPU/n, target{})
+	s.compare("Fleet: API server's RSS", asMemory, edge.apiRSS, direct.apiRSS, target{})
 	s.compare("Fleet: bytes per node, both ways", asByteRate, edge.bytes/n, direct.bytes/n, shareOfDirect(20, 1000))
 	s.compare("Fleet: the nodes' own requests a second", asCount, edge.nodeRequests, direct.nodeRequests, target{})
 	s.compare("Fleet: API server's requests a second", asCount, edge.all, direct.all, target{})

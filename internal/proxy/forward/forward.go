@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -52,7 +53,8 @@ type Forwarder struct {
 	filters    Filters
 	access     *access.Checker
 	metrics    *metrics.Metrics
-	recent     *lru.Cache[string, []byte]
+	recent     *lru.Cache[string, written] // by path, in the order of writing
+	purges     atomic.Uint64
 	edgeLabel  bool
 	bodies     *apirequest.Gate
 }
@@ -62,7 +64,7 @@ type Forwarder struct {
 func New(cluster *rest.Config, filters Filters, checker *access.Checker, m *metrics.Metrics, edgeLabel bool) (*Forwarder, error) {
 	server, _, urlErr := rest.DefaultServerUrlFor(cluster)
 	transports, transportErr := access.NewTransports(cluster)
-	recent, cacheErr := lru.New[string, []byte](recentObjects)
+	recent, cacheErr := lru.New[string, written](recentObjects)
 	if err := cmp.Or(urlErr, transportErr, cacheErr); err != nil {
 		return nil, err
 	}

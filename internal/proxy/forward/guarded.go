@@ -133,12 +133,27 @@ func (x *exchange) readForCheck(ctx context.Context, uri string) (transport.Resp
 	return response, err
 }
 
-// Purge empties the cache of recently written objects.
-func (f *Forwarder) Purge() { f.recent.Purge() }
+// written is the response to an update, and how many purges came before it.
+type written struct {
+	object []byte
+	purges uint64
+}
+
+// Purge forgets the objects that have not been written since the last call.
+func (f *Forwarder) Purge() {
+	earlier := f.purges.Add(1) - 1
+	for {
+		path, oldest, ok := f.recent.GetOldest()
+		if !ok || oldest.purges >= earlier {
+			return
+		}
+		f.recent.Remove(path)
+	}
+}
 
 func (x *exchange) cacheWritten(object []byte) {
 	if x.info.Verb == "update" && len(object) <= recentSize && !x.info.Query.Has("dryRun") {
-		x.recent.Add(x.info.ObjectPath(), object)
+		x.recent.Add(x.info.ObjectPath(), written{object, x.purges.Load()})
 	}
 }
 
@@ -146,7 +161,8 @@ func (x *exchange) cacheWritten(object []byte) {
 // cached copy will do if it has the version that the write depends on.
 func (x *exchange) stored(ctx context.Context, version string) (*unstructured.Unstructured, error) {
 	path := x.info.ObjectPath()
-	data, ok := x.recent.Get(path)
+	recent, ok := x.recent.Peek(path)
+	data := recent.object
 	if !ok || version == "" || gjson.GetBytes(data, "metadata.resourceVersion").String() != version {
 		response, err := x.readForCheck(ctx, path)
 		switch {

@@ -56,11 +56,7 @@ func (p *proxy) takeReport(node string, encoded []byte) {
 // forgetNodes drops the accounts of the nodes that have been away for long, and of the groups that have none left.
 func (p *proxy) forgetNodes() {
 	p.ledger.Forget(p.Config.ForgetNodesAfter.Duration)
-	groups := map[string]bool{}
-	statements, _ := p.ledger.Statements()
-	for _, s := range statements {
-		groups[s.Group] = true
-	}
+	groups := p.ledger.SettleAll()
 	p.metrics.KeepGroups(groups)
 	p.ledger.KeepGroups(groups)
 }

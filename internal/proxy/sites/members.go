@@ -1,6 +1,7 @@
 package sites
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -27,7 +28,8 @@ type standing struct {
 
 func (d *Directory) standingOf(node *cache.Object) standing {
 	s := standing{group: groupOf(node, d.Steps())}
-	if node != nil {
+	// A look-up decodes and keeps all annotations, and most Nodes lack this one.
+	if node != nil && bytes.Contains(node.JSON(), []byte(roster.Annotation)) {
 		s.announcement, _ = node.Annotation(roster.Annotation)
 	}
 	if s.announcement != "" {

@@ -49,7 +49,13 @@ type Directory struct {
 	Options
 	changed chan struct{}
 
-	mu          sync.Mutex // guards the rest. It is taken under the cache's lock, never the other way round
+	// pending are the changes to Nodes that have yet to be applied. They have a lock
+	// of their own, so the cache's listener never waits for a roster.
+	pendingMu sync.Mutex
+	pending   []cache.Change
+
+	mu          sync.Mutex // guards the rest
+	outdated    bool       // a subscriber's answer may have changed
 	subscribers map[string]*subscriber
 	notices     uint64
 	// sites and verified are worked out on demand, and dropped when their inputs change.
@@ -82,8 +88,9 @@ func (d *Directory) Run(ctx context.Context) {
 			return
 		case <-d.changed:
 		}
-		d.notify()
-		sleep.For(ctx, noticeSpacing)
+		if d.notify() {
+			sleep.For(ctx, noticeSpacing)
+		}
 	}
 }
 
@@ -92,6 +99,7 @@ func (d *Directory) Refresh() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	clear(d.sites)
+	d.outdated = true
 	d.wake()
 }
 
@@ -106,24 +114,41 @@ func (d *Directory) observe(change cache.Change) {
 	if change.Resource != filter.Nodes() {
 		return
 	}
-	before, after := d.standingOf(change.Old), d.standingOf(change.New)
-	if before == after {
-		return
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.sites, before.group)
-	delete(d.sites, after.group)
-	if after.announcement == "" {
-		delete(d.verified, change.Key().Name)
-	}
+	d.pendingMu.Lock()
+	defer d.pendingMu.Unlock()
+	d.pending = append(d.pending, change)
 	d.wake()
 }
 
-// notify tells the subscribers whose answers have changed to ask again.
-func (d *Directory) notify() {
+// applyPending drops what the changes to Nodes have made obsolete. It needs the lock.
+func (d *Directory) applyPending() {
+	d.pendingMu.Lock()
+	changes := d.pending
+	d.pending = nil
+	d.pendingMu.Unlock()
+	for _, change := range changes {
+		before, after := d.standingOf(change.Old), d.standingOf(change.New)
+		if before == after {
+			continue
+		}
+		delete(d.sites, before.group)
+		delete(d.sites, after.group)
+		if after.announcement == "" {
+			delete(d.verified, change.Key().Name)
+		}
+		d.outdated = true
+	}
+}
+
+// notify tells the subscribers whose answers have changed to ask again. It reports whether any may have.
+func (d *Directory) notify() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.applyPending()
+	if !d.outdated {
+		return false
+	}
+	d.outdated = false
 	for node, s := range d.subscribers {
 		if now := d.answerFor(node); !now.equal(s.told) {
 			s.told = now
@@ -132,6 +157,7 @@ func (d *Directory) notify() {
 			s.session.SetSettings(notice)
 		}
 	}
+	return true
 }
 
 // subscribe returns a node's answer, and has it told of changes while its link lasts.
@@ -150,6 +176,7 @@ func (d *Directory) subscribe(node string, session Session) answer {
 			}
 		})
 	}
+	d.applyPending()
 	s.told = d.answerFor(node)
 	return s.told
 }

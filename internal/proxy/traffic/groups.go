@@ -74,6 +74,18 @@ func (l *Ledger) Settle(node string, a *Account) (group string) {
 	return group
 }
 
+// SettleAll settles every account in the ledger, and returns their groups.
+func (l *Ledger) SettleAll() (groups map[string]bool) {
+	l.mu.Lock()
+	accounts := maps.Clone(l.accounts)
+	l.mu.Unlock()
+	groups = map[string]bool{}
+	for node, a := range accounts {
+		groups[l.Settle(node, a)] = true
+	}
+	return groups
+}
+
 // Groups returns what has been booked to each group.
 func (l *Ledger) Groups() map[string]GroupTotals {
 	l.mu.Lock()

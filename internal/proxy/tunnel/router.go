@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"bytes"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -159,7 +160,7 @@ func (r *router) run(ctx context.Context) {
 // observe takes a Node, or nil for one that was deleted. It runs under the cache's lock.
 func (r *router) observe(name string, node *cache.Object) {
 	var record *route.Record
-	if node != nil {
+	if node != nil && bytes.Contains(node.JSON(), []byte(route.Annotation)) { // far quicker than parsing
 		record = route.RecordOf(node.JSON())
 	}
 	var claim int32
@@ -177,7 +178,9 @@ func (r *router) observe(name string, node *cache.Object) {
 	} else if r.suspects.Delete(name); state != nil {
 		state.adopted = false
 	}
-	if state != nil || claim != 0 {
+	// With the tunnel off, a Node without a Record has nothing to give back.
+	settled := !r.Config.Enabled && node != nil && record == nil
+	if !settled && (state != nil || claim != 0) {
 		r.queue.Add(name)
 	}
 }

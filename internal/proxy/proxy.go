@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/metadata"
@@ -193,7 +194,11 @@ func newProxy(opts Options) (p *proxy, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p.cache = cache.New(client, cache.Options{Linger: cfg.GracePeriod.Duration, Metadata: metadataClient, Log: p.Log})
+	p.cache = cache.New(client, cache.Options{
+		Linger: cfg.GracePeriod.Duration, Metadata: metadataClient, Log: p.Log,
+		// Nodes use few of a cluster's, and those by name.
+		Sparse: []schema.GroupResource{{Resource: "secrets"}, {Resource: "configmaps"}},
+	})
 	p.ledger = traffic.New(p.groupOf)
 	if !cfg.AccessRecheckEach {
 		p.access.Cache = p.cache

@@ -62,7 +62,10 @@ func (s *Store) Select(ctx context.Context, q Query) (release func(), err error)
 	release = sync.OnceFunc(func() { s.unselect(q) })
 	if err := s.fill(ctx, slices.DeleteFunc(s.matching(q), (*Object).Whole)); err != nil {
 		release()
-		// The API server's own code is about the proxy's request, not about the caller's objects.
+		if apierrors.IsForbidden(err) || apierrors.IsTooManyRequests(err) {
+			return nil, err
+		}
+		// Any other code, such as a 404, could be taken for a word on the objects.
 		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("cannot fetch %s: %v", s.resource.GroupResource(), err))
 	}
 	return release, nil

@@ -17,7 +17,7 @@ const (
 // Filling says that a bucket is not in use yet, so that it is valid with any of the batch's
 // changes while key has the value interim. A large batch is then committed in parts: first
 // interim and the bucket's other keys, and last the key itself with the rest of the batch.
-// The same Write must put the key.
+// The same Write must put or delete the key.
 func Filling(bucket, key string, interim []byte) Op {
 	return Op{kind: opFilling, bucket: bucket, key: key, value: interim}
 }

@@ -86,16 +86,19 @@ func TestFullDisk(t *testing.T) {
 	check(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &room))
 	defer func() { check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &room)) }()
 	// With 0 the file cannot even be made.
-	for _, limit := range []uint64{0, 64 << 10} {
+	for _, c := range []struct {
+		limit   uint64
+		filling Op
+	}{{0, Op{}}, {64 << 10, Op{}}, {64 << 10, Filling("pods", "old", nil)}} {
 		synctest.Test(t, func(t *testing.T) {
-			check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: limit, Max: room.Max}))
+			check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: c.limit, Max: room.Max}))
 			path, large := storePath(t), make([]byte, 1<<20)
 			s, _, logged := open(t, path)
 			pass, stop := run(t, s)
 			defer stop()
 			s.Write(Put("pods", "old", nil))
 			pass(time.Second)
-			s.Write(Put("pods", "large", large), Delete("pods", "old"))
+			s.Write(Put("pods", "large", large), Delete("pods", "old"), c.filling)
 			for i := range 200 {
 				name := fmt.Sprint(i)
 				s.Write(Put("pods", name, nil), Put(name, "k", nil))

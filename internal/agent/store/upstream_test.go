@@ -1,6 +1,8 @@
 package store
 
 import (
+	"reflect"
+	"slices"
 	"testing"
 
 	"edgeproxy.io/edgeproxy/internal/agent/disk"
@@ -39,6 +41,31 @@ func TestWhatIsServedAsItCameHasOneEntry(t *testing.T) {
 	change(c, item("a", "x", 5), item("b#2", "y", 11), deletion("c"), deletion("unknown"))
 	if got := len(c.upstreamKeys()); got != 3 || len(c.unserved) != 0 {
 		t.Errorf("upstream has %d objects, and %d entries of its own", got, len(c.unserved))
+	}
+}
+
+type recordingDisk struct{ ops []disk.Op }
+
+func (d *recordingDisk) Write(ops ...disk.Op) { d.ops = append(d.ops, ops...) }
+
+func TestOnlyAFirstSyncMayBeCommittedInParts(t *testing.T) {
+	b, written := newBench(t), &recordingDisk{}
+	b.Disk = written
+	c := b.newCollection(collectionKey{node.Owner, things})
+	filling := func() bool {
+		return slices.ContainsFunc(written.ops, func(op disk.Op) bool { return reflect.DeepEqual(op, c.fillingOp()) })
+	}
+	change(c, item("a", "x", 5))
+	if !filling() {
+		t.Error("a first sync has to be committed whole")
+	}
+	b.sync(node, things, 10, item("b", "x", 6))
+	if filling() {
+		t.Error("the parts of a first sync stand under a complete header")
+	}
+	change(c, item("a", "y", 11))
+	if filling() {
+		t.Error("a complete collection may be committed in parts")
 	}
 }
 

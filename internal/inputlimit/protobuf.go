@@ -17,7 +17,7 @@ import (
 func (m *Meter) Protobuf(message []byte, into any) error {
 	// Two bytes can stand for a struct of a thousand. What is real spends a byte or more on each value.
 	m.maxValues = min(m.maxValues, m.values+freeProtobufValues+len(message))
-	w := protobufWalk{meter: m, fields: fieldCache{}}
+	w := protobufWalk{meter: m}
 	return w.message(message, pointee(reflect.TypeOf(into)), 1)
 }
 
@@ -26,8 +26,7 @@ func (m *Meter) SawUnknownFields() bool { return m.unknownFields }
 
 // protobufWalk needs the Go types, as the wire format does not tell a message from a string.
 type protobufWalk struct {
-	meter  *Meter
-	fields fieldCache
+	meter *Meter
 }
 
 func (w protobufWalk) message(data []byte, t reflect.Type, depth int) error {
@@ -97,7 +96,7 @@ func (w protobufWalk) fieldType(parent reflect.Type, number protowire.Number) re
 	const mapValue = 2 // the field of a map's entry that follows its key
 	switch {
 	case parent.Kind() == reflect.Struct:
-		return w.fields.of(parent, protobufNumber)[strconv.Itoa(int(number))]
+		return protobufFields.of(parent, protobufNumber)[strconv.Itoa(int(number))]
 	case parent.Kind() == reflect.Slice:
 		return reflect.SliceOf(parent.Elem())
 	case number == mapValue:

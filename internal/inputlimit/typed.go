@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -23,13 +24,12 @@ func (m *Meter) TypedJSON(text []byte, into any) error {
 	if err := m.JSON(text); err != nil {
 		return err
 	}
-	w := typedWalk{meter: &structs, fields: fieldCache{}}
+	w := typedWalk{meter: &structs}
 	return asError(w.value(gjson.ParseBytes(text), reflect.TypeOf(into)))
 }
 
 type typedWalk struct {
-	meter  *Meter
-	fields fieldCache
+	meter *Meter
 }
 
 func (w typedWalk) value(v gjson.Result, t reflect.Type) (err *Error) {
@@ -45,7 +45,7 @@ func (w typedWalk) value(v gjson.Result, t reflect.Type) (err *Error) {
 			if err = w.meter.addValues(valuesOf(t.Elem())); err == nil {
 				err = w.value(item, t.Elem())
 			}
-		} else if field, ok := w.fields.of(t, jsonName)[foldCase(key.Str)]; ok {
+		} else if field, ok := jsonFields.of(t, jsonName)[foldCase(key.Str)]; ok {
 			err = w.value(item, field)
 		}
 		return err == nil
@@ -69,11 +69,14 @@ func checkQuantity(text string) *Error {
 }
 
 // fieldCache has the types of structs' fields, by their names in one encoding.
-type fieldCache map[reflect.Type]map[string]reflect.Type
+type fieldCache struct{ byType sync.Map }
 
-func (c fieldCache) of(t reflect.Type, nameOf func(reflect.StructField) string) map[string]reflect.Type {
-	if fields, ok := c[t]; ok {
-		return fields
+// Types never change, and reflecting on them costs more than measuring a small body.
+var jsonFields, protobufFields fieldCache
+
+func (c *fieldCache) of(t reflect.Type, nameOf func(reflect.StructField) string) map[string]reflect.Type {
+	if fields, ok := c.byType.Load(t); ok {
+		return fields.(map[string]reflect.Type)
 	}
 	fields := map[string]reflect.Type{}
 	for _, field := range reflect.VisibleFields(t) {
@@ -82,7 +85,7 @@ func (c fieldCache) of(t reflect.Type, nameOf func(reflect.StructField) string) 
 			fields[name] = field.Type
 		}
 	}
-	c[t] = fields
+	c.byType.Store(t, fields)
 	return fields
 }
 

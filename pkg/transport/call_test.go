@@ -95,3 +95,26 @@ func TestCallsEndWithTheirCallerOrTheLink(t *testing.T) {
 		t.Errorf("an oversized body got %d", got.Code)
 	}
 }
+
+func TestAResponseIsADeltaAgainstTheCallersCopy(t *testing.T) {
+	h, content := newFakeHandler(), randomText(8000)
+	h.set("a", testObject("a", content, 1, false))
+	written := testObject("a", content+"!", 2, false)
+	h.forward = func(context.Context, Request) Response {
+		h.set("a", testObject("a", "the stream moves on", 3, false))
+		return Response{Code: http.StatusOK, Body: written.data}
+	}
+	s := newTestServer(t, h, Limits{})
+	c, sink := s.connect(t, "n"), &recordingSink{}
+	c.Subscribe(SubscribeOptions{Query: testQuery, Sink: sink})
+	for token, cheap := range map[string]bool{"": true, "another caller's": false} {
+		h.set("a", testObject("a", content, 1, false))
+		eventually(t, func() error { return sink.matches(h, 1) })
+		s.confirm(t, "n")
+		before := c.bytes.Load()
+		got, err := c.Do(t.Context(), Request{Method: "PATCH", URI: "/api/v1/namespaces/ns/things/a/status", Token: token})
+		if cost := c.bytes.Load() - before; err != nil || !bytes.Equal(got.Body, written.data) || cheap != (cost < 500) {
+			t.Errorf("with the token %q the response cost %d bytes, and was %.60s, %v", token, cost, got.Body, err)
+		}
+	}
+}

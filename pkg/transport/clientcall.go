@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
 )
 
 var (
@@ -19,12 +21,13 @@ type call struct {
 	id       uint64
 	caller   caller
 	slot     int
+	object   []byte // see ownCopy
 	response chan Response
 }
 
 // slotUse is the agent's record of what a slot is for.
 type slotUse struct {
-	purpose  string // the method and path of its last request
+	purpose  string // of its last request
 	busy     bool
 	lastCall uint64
 }
@@ -63,18 +66,30 @@ func (c *Client) Do(ctx context.Context, request Request) (Response, error) {
 func (conn *connection) startCall(request Request) *call {
 	payload := request.encode()
 	pending := &call{caller: callerOf(request.Token), response: make(chan Response, 1)}
+	info, _ := apirequest.Parse(request.Method, request.URI) // it is for the proxy to refuse the request
 	conn.client.mu.Lock()
 	conn.lastCall++
 	pending.id = conn.lastCall
 	conn.calls[pending.id] = pending
 	if len(payload) <= slotSize {
-		path, _, _ := strings.Cut(request.URI, "?")
-		pending.slot = conn.claimSlot(pending.caller, request.Method+path)
+		pending.slot = conn.claimSlot(pending.caller, purposeOf(request, info))
 	}
+	var name fields
+	pending.object, name = conn.ownCopy(pending.caller, info)
 	encoded := deltaEncode(&conn.slots[pending.slot].request, pending.slot != 0, payload)
 	conn.client.mu.Unlock()
-	conn.link.sendFor(laneKey{pending.caller, forCalls}, appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(encoded)), encoded))
+	conn.link.sendFor(laneKey{pending.caller, forCalls}, appendRecord(nil, recRequest, fields{}.uint(pending.id).int(pending.slot).int(len(encoded)), encoded, name))
 	return pending
+}
+
+// purposeOf is the same for requests that are alike. Those of the node differ little from
+// one object to the next, while each pod has its own few. info may be nil.
+func purposeOf(request Request, info *apirequest.Info) string {
+	if request.Token == "" && info != nil && info.IsResourceRequest {
+		return request.Method + info.Resource + "/" + info.Subresource
+	}
+	path, _, _ := strings.Cut(request.URI, "?")
+	return request.Method + path
 }
 
 // claimSlot prefers the slot that last served the same purpose, and else takes
@@ -104,13 +119,16 @@ func (conn *connection) claimSlot(who caller, purpose string) (slot int) {
 
 func (conn *connection) handleResponse(body *scanner) error {
 	id, encoded := body.uint(), body.bytes()
+	baseLength, _ := body.optional()
 	conn.client.mu.Lock()
 	defer conn.client.mu.Unlock()
 	pending := conn.calls[id]
-	if body.failed || pending == nil {
+	if body.failed || pending == nil || baseLength > uint64(len(pending.object)) {
 		return malformed("a response is cut short, or answers no request")
 	}
-	payload, err := deltaDecode(&conn.slots[pending.slot].response, pending.slot != 0, encoded, maxMessageDown)
+	base := &conn.slots[pending.slot].response
+	*base = joinBase(*base, pending.object[:baseLength])
+	payload, err := deltaDecode(base, pending.slot != 0, encoded, maxMessageDown)
 	if err != nil {
 		return err
 	}

@@ -74,7 +74,7 @@ const (
 	recSubscribe   recordType = 16 // stream, query, token, digest, position, perhaps that it is to have no siblings
 	recInventory   recordType = 17 // stream, the buckets that differ, their IDs and tags
 	recUnsubscribe recordType = 18 // stream
-	recRequest     recordType = 19 // call, slot, request
+	recRequest     recordType = 19 // call, slot, request, perhaps the stream, ID and tag of a copy
 	recCancel      recordType = 20 // call
 	recToken       recordType = 21 // stream, a newer token
 	recReport      recordType = 49 // the agent's report on itself
@@ -89,7 +89,7 @@ const (
 	recSynced   recordType = 38 // Commit that ends a sync: the whole position, kind, perhaps the progress
 	recSummary  recordType = 39 // stream, a digest for each bucket
 	recEnd      recordType = 40 // stream, Status
-	recResponse recordType = 41 // call, response
+	recResponse recordType = 41 // call, response, perhaps how much of that copy is in its base
 	recSettings recordType = 42 // the node's settings
 	recCutOff   recordType = 43 // cause, what is known of the other replicas
 	recBorrow   recordType = 44 // another stream, the fingerprints of objects to take from its copy

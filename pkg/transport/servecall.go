@@ -24,6 +24,7 @@ type servedCall struct {
 	slot   int
 	caller caller
 	reads  bool
+	object []byte // see namedCopy
 }
 
 func (s *Session) handleRequest(body *scanner) error {
@@ -47,12 +48,13 @@ func (s *Session) handleRequest(body *scanner) error {
 		return err
 	}
 
-	call := servedCall{id, slot, callerOf(request.Token), request.Method == http.MethodGet}
+	call := servedCall{id, slot, callerOf(request.Token), request.Method == http.MethodGet, nil}
 	if err := s.admit(call.caller, request); err != nil {
 		s.respond(call, ErrorResponse(err))
 		return nil
 	}
 
+	call.object = s.namedCopy(call.caller, body)
 	ctx, cancel := context.WithCancel(s.ctx)
 	s.mu.Lock()
 	if s.calls == nil {
@@ -114,9 +116,15 @@ func (s *Session) respond(call servedCall, response Response) {
 		s.tokenCalls--
 	}
 	delete(s.calls, call.id)
-	encoded := deltaEncode(&s.slots[call.slot].response, call.slot != 0, payload)
+	base := &s.slots[call.slot].response
+	*base = joinBase(*base, call.object)
+	encoded := deltaEncode(base, call.slot != 0, payload)
 	s.mu.Unlock()
-	records := appendRecord(nil, recResponse, fields{}.uint(call.id).int(len(encoded)), encoded)
+	var baseLength fields
+	if len(call.object) > 0 {
+		baseLength = baseLength.int(len(call.object))
+	}
+	records := appendRecord(nil, recResponse, fields{}.uint(call.id).int(len(encoded)), encoded, baseLength)
 	if call.caller == nodeCaller {
 		s.link.counters.ResponseBytes.Add(int64(s.reply(records)))
 	} else {

@@ -40,7 +40,7 @@ func (p placement) apply(pod *corev1.Pod) {
 	app, id, owner := appName(p.app), noise("template", p.app), &pod.OwnerReferences[0]
 	ownerUID := uidOf("owner", p.app)
 	for _, entry := range pod.ManagedFields {
-		entry.FieldsV1.Raw = bytes.ReplaceAll(entry.FieldsV1.Raw, []byte(owner.UID), []byte(ownerUID))
+		entry.FieldsV1.SetRawBytes(bytes.ReplaceAll(entry.FieldsV1.GetRawBytes(), []byte(owner.UID), []byte(ownerUID)))
 	}
 	owner.Name, owner.UID = p.owner(), ownerUID
 	pod.Name, pod.GenerateName, pod.UID = p.name(), p.owner()+"-", p.uid()

@@ -31,6 +31,9 @@ func (s *Stream) takeBatch(room *int) (b batch, taken bool) {
 		limit = batchSize // all nodes must cut it at the same places
 	}
 	left, lenders, seen := s.round.transitions, s.lenders(), map[ID]bool{}
+	if s.followsSync(lenders) {
+		return b, false
+	}
 	n, size := 0, 0
 	for ; size < limit && n < len(left) && !seen[left[n].id]; n++ {
 		from, wait := s.sourceOf(left[n], lenders)
@@ -41,15 +44,15 @@ func (s *Stream) takeBatch(room *int) (b batch, taken bool) {
 			seen[left[n].id] = true
 		}
 		size += left[n].size(from != nil)
-		if from != nil {
-			b.lenders = append(append(b.lenders, make([]*Stream, n-len(b.lenders))...), from)
+		if from != nil && b.lenders == nil {
+			b.lenders = make([]*Stream, n, min(len(left), n+limit/borrowedSize+1))
+		}
+		if b.lenders != nil {
+			b.lenders = append(b.lenders, from)
 		}
 	}
 	if n == 0 && len(left) > 0 {
 		return b, false
-	}
-	if b.lenders != nil {
-		b.lenders, b.shared = append(b.lenders, make([]*Stream, n-len(b.lenders))...), false
 	}
 	*room -= size
 	b.transitions, b.partial = left[:n], n < len(left)
@@ -121,7 +124,13 @@ func (s *Stream) sent(position Position, objects, bytes int) {
 
 // pack returns the records of the transitions, compressed together.
 func (b batch) pack(comp *compressor) []byte {
-	var records []byte
+	size := 0
+	for i, t := range b.transitions {
+		if t.base == nil && (b.lenders == nil || b.lenders[i] == nil) {
+			size += t.size(false)
+		}
+	}
+	records := make([]byte, 0, size+size/8)
 	for i := 0; i < len(b.transitions); {
 		if b.lenders == nil || b.lenders[i] == nil {
 			records = b.transitions[i].appendTo(records, nil)

@@ -62,10 +62,13 @@ func (p *packedBatches) drop() {
 }
 
 func (b batch) contentHash(seed maphash.Seed) uint64 {
-	var h maphash.Hash
-	h.SetSeed(seed)
-	for _, t := range b.transitions {
-		maphash.WriteComparable(&h, [3]uint64{uint64(t.id), t.want.fullHash, t.want.tag()})
+	var sum uint64
+	for i, t := range b.transitions {
+		var lender uint64
+		if b.lenders != nil && b.lenders[i] != nil {
+			lender = b.lenders[i].subscribe.stream + 1
+		}
+		sum = maphash.Comparable(seed, [...]uint64{sum, uint64(t.id), t.want.fullHash, t.want.tag(), lender})
 	}
-	return h.Sum64()
+	return sum
 }

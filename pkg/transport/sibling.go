@@ -19,7 +19,7 @@ const (
 	maxSiblings = 8
 	// borrowedSize is what a borrowed object counts towards the size of a batch.
 	borrowedSize = 128
-	// How long a stream waits for a sibling, for each batch.
+	// How long a stream waits for a sibling's next batch.
 	liveWait = 500 * time.Millisecond
 	syncWait = 10 * time.Second
 	// maxDueToWait is how many streams a sibling may take turns with, and still be waited for.
@@ -99,9 +99,15 @@ func (s *Session) landed(who caller) {
 			return false
 		}
 		stream.inFlight = false
-		if stream.family != nil {
-			stream.family.stopWaiting()
+		if stream.family == nil {
+			return true
 		}
+		for _, sibling := range stream.family.streams {
+			if sibling.phase == phaseSyncing && stream.phase == phaseSyncing {
+				sibling.waitingSince = time.Time{} // the wait is paying off
+			}
+		}
+		stream.family.stopWaiting()
 		return true
 	})
 }
@@ -148,7 +154,11 @@ func (s *Stream) lenders() []lender {
 			leads = false
 			continue
 		}
-		l := lender{Stream: sibling, unsentFrom: oldestVersion(sibling.round.transitions)}
+		unsent := sibling.round.transitions
+		if sibling.round.first != nil { // it is sorted
+			unsent = unsent[:1]
+		}
+		l := lender{Stream: sibling, unsentFrom: oldestVersion(unsent)}
 		if sibling.inFlight && sibling.carrier != s.caller {
 			l.unsentFrom = min(l.unsentFrom, sibling.inFlightFrom)
 		}
@@ -167,6 +177,25 @@ func (s *Stream) longestWait() time.Duration {
 		return syncWait
 	}
 	return liveWait
+}
+
+// followsSync reports whether a sibling that is worth a wait is still syncing much the same
+// objects. Borrowing them all afterwards takes fewer batches, which all nodes cut alike.
+func (s *Stream) followsSync(lenders []lender) bool {
+	const samples = 8
+	left := s.round.transitions
+	return s.phase == phaseSyncing && len(left) >= samples && slices.ContainsFunc(lenders, func(l lender) bool {
+		if !l.awaited || l.phase == phaseLive && (!l.inFlight || l.carrier == s.caller) {
+			return false
+		}
+		common := 0
+		for i := range samples {
+			if t := left[i*len(left)/samples]; t.want != nil && l.entry(t.id).want == t.want {
+				common++
+			}
+		}
+		return common >= samples/2
+	})
 }
 
 // sourceOf returns the sibling from whose copy the node can take a transition's object. If

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -97,7 +98,8 @@ func testResuming(t *testing.T, cluster *rig.Cluster) {
 		store.cut()
 	}
 	rig.Check(t, cluster.Restore(ctx, snapshot))
-	for writeElsewhere() <= passed {
+	for version := uint64(0); version <= passed; {
+		version = writeElsewhere()
 	}
 	for _, store := range stores {
 		store.mend()
@@ -205,7 +207,7 @@ func TestARestoreIsNoticedWhenTheWatchTimesOut(t *testing.T) {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					snapshot := []write{other, a1, b1}
-					server, opts := &logServer{log: append(snapshot, c.before...)}, cache.Options{}
+					server, opts := &logServer{log: slices.Concat(snapshot, c.before)}, cache.Options{}
 					if mode != "replayed" {
 						server.oldest = len(server.log)
 					}
@@ -219,7 +221,7 @@ func TestARestoreIsNoticedWhenTheWatchTimesOut(t *testing.T) {
 					defer rig.Must(store.Select(t.Context(), cache.Query{}))(t)()
 
 					server.with(func() {
-						server.log = append(snapshot, c.after...)
+						server.log = slices.Concat(snapshot, c.after)
 						server.oldest = min(server.oldest, len(server.log))
 					})
 					time.Sleep(10 * time.Minute)

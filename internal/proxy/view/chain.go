@@ -1,17 +1,23 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"edgeproxy.io/edgeproxy/internal/proxy/tunnel/route"
 	"edgeproxy.io/edgeproxy/pkg/cache"
 	"edgeproxy.io/edgeproxy/pkg/filter"
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
+
+// selectRetry lies between attempts to get the bodies that a chain reads.
+const selectRetry = time.Second
 
 // chainState is a chain with the stores that it reads. A reload replaces it whole.
 type chainState struct {
@@ -31,11 +37,16 @@ func (cs *chainState) acquire(ctx context.Context, c *cache.Cache) error {
 		if err := store.WaitSynced(ctx); err != nil {
 			return err
 		}
-		release, err := store.Select(ctx, cache.Query{})
-		if err != nil {
-			return err
+		var failure error
+		if wait.PollUntilContextCancel(ctx, selectRetry, true, func(ctx context.Context) (bool, error) {
+			var release func()
+			if release, failure = store.Select(ctx, cache.Query{}); failure == nil {
+				cs.releases = append(cs.releases, release)
+			}
+			return failure == nil, nil
+		}) != nil {
+			return cmp.Or(failure, ctx.Err())
 		}
-		cs.releases = append(cs.releases, release)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -214,6 +215,21 @@ func TestAChainRunsOnlyOnceItsReadsHaveSynced(t *testing.T) {
 	}
 	if r.views.Cache.Store(banners) != nil {
 		t.Error("the failed chain's informer still runs")
+	}
+}
+
+func TestAChainWaitsForTheBodiesThatItReads(t *testing.T) {
+	var r *rig
+	var failed atomic.Bool
+	r = newRig(t, fakeCluster{banners: func(context.Context) ([]unstructured.Unstructured, error) {
+		if r.views.Cache.Store(banners).Synced() && !failed.Swap(true) {
+			return nil, errors.New("connection refused")
+		}
+		return []unstructured.Unstructured{{Object: map[string]any{"metadata": map[string]any{"name": "north", "resourceVersion": "1"}}}}, nil
+	}})
+	r.reload("")
+	if o := r.views.Cache.Store(banners).Get(cache.Key{Name: "north"}); !failed.Load() || !o.Whole() {
+		t.Errorf("a fetch has failed: %t; the chain started with %s", failed.Load(), o.JSON())
 	}
 }
 

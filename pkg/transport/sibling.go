@@ -217,8 +217,13 @@ func (s *Stream) sourceOf(t transition, lenders []lender) (from *Stream, wait bo
 			wait = wait || l.awaited
 			continue
 		}
-		// A stream that resumes makes no claim on its node's bookkeeping.
-		if e.exact || t.want.verbatim() || s.phase == phaseSyncing && s.Resumed() {
+		if e.exact || t.want.verbatim() {
+			return l.Stream, false
+		}
+		// The lender has resumed or moved, so nothing is known of its copy's bookkeeping. That
+		// will do for a sync, unless it is a first one and the bookkeeping is known to be old.
+		if current, _ := l.view.lookup(t.id); s.phase == phaseSyncing && (s.Resumed() || !current.unsent) {
+			s.gotAll = false
 			return l.Stream, false
 		}
 	}

@@ -31,12 +31,12 @@ type Stream struct {
 	summary         []byte // until it is sent
 	siblingState
 
-	// Of a stream that follows a view. Its catalog's lock is held too when they are written.
+	// Of a stream that follows a view. Its catalog's lock is held too when the first two are written.
 	catalog *Catalog
 	view    *View
 	// joined is the catalog's clock when the node's copy was last compared with the view.
 	joined uint64
-	// gotAll says that the node was then sent every object.
+	// gotAll says that the node then got the very bytes of every object.
 	gotAll bool
 
 	touched bool // in catalog.touched; guarded by session.mu

@@ -280,6 +280,8 @@ func TestAnObjectCrossesALinkOnce(t *testing.T) {
 
 	p.reconnect(true)
 	p.wantCounts("an idle reconnect", map[recordType]int{recSummary: 0, recSynced: 3})
+	p.subscribe("proxy")
+	p.wantCounts("a first sync beside resumed streams", map[recordType]int{recPut: 0})
 	p.reconnect(true)
 	p.fill(500, 3000)
 	p.wantCounts("a reconnect after changes", map[recordType]int{recPatch: 499, recPut: 1})

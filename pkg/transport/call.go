@@ -108,14 +108,6 @@ func deltaDecode(base *[]byte, hasSlot bool, encoded []byte, limit int) (payload
 	return payload, nil
 }
 
-// joinBase returns the base of a response, for which the request has named a copy of an object.
-func joinBase(last, object []byte) []byte {
-	if len(object) == 0 {
-		return last
-	}
-	return slices.Concat(last, object)
-}
-
 func nextBase(hasSlot bool, payload []byte) []byte {
 	if !hasSlot || len(payload) == 0 || len(payload) > slotSize {
 		return nil

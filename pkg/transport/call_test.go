@@ -107,7 +107,8 @@ func TestAResponseIsADeltaAgainstTheCallersCopy(t *testing.T) {
 	s := newTestServer(t, h, Limits{})
 	c, sink := s.connect(t, "n"), &recordingSink{}
 	c.Subscribe(SubscribeOptions{Query: testQuery, Sink: sink})
-	for token, cheap := range map[string]bool{"": true, "another caller's": false} {
+	for _, token := range []string{"", "", "another caller's", ""} {
+		cheap := token == ""
 		h.set("a", testObject("a", content, 1, false))
 		eventually(t, func() error { return sink.matches(h, 1) })
 		s.confirm(t, "n")

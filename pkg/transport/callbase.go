@@ -1,6 +1,10 @@
 package transport
 
-import "edgeproxy.io/edgeproxy/internal/kube/apirequest"
+import (
+	"slices"
+
+	"edgeproxy.io/edgeproxy/internal/kube/apirequest"
+)
 
 // kubelet reads and writes the objects that it also watches, such as a pod for each of its
 // statuses. A request about such an object names the caller's copy, and the response comes
@@ -39,4 +43,21 @@ func (s *Session) namedCopy(who caller, name *scanner) []byte {
 		}
 	}
 	return nil
+}
+
+// joinBase returns the base of a response: the slot's last, and the part of a copy, which may be empty.
+func joinBase(last, object []byte) []byte {
+	if len(object) == 0 {
+		return last
+	}
+	return slices.Concat(last, object)
+}
+
+// keptEnd is how much a slot keeps of either end of a response that had a copy in its base.
+// The next copy has all but the headers at the start and the bookkeeping at the end.
+const keptEnd = 128
+
+func endsOf(payload []byte) []byte {
+	n := min(len(payload), keptEnd)
+	return slices.Concat(payload[:n], payload[len(payload)-n:])
 }

@@ -132,6 +132,9 @@ func (conn *connection) handleResponse(body *scanner) error {
 	if err != nil {
 		return err
 	}
+	if baseLength > 0 && pending.slot != 0 {
+		*base = endsOf(payload)
+	}
 	response, err := decodeResponse(payload)
 	if err != nil {
 		return err

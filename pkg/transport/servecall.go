@@ -119,6 +119,9 @@ func (s *Session) respond(call servedCall, response Response) {
 	base := &s.slots[call.slot].response
 	*base = joinBase(*base, call.object)
 	encoded := deltaEncode(base, call.slot != 0, payload)
+	if len(call.object) > 0 && call.slot != 0 {
+		*base = endsOf(payload)
+	}
 	s.mu.Unlock()
 	var baseLength fields
 	if len(call.object) > 0 {

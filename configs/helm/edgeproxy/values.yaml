@@ -128,11 +128,12 @@ dashboards:
     grafana_dashboard: "1"
   annotations: {}
 
-# Memory follows the size of the cluster and of the fleet, so it has no limit here.
+# For 1,000 nodes of 30 pods and 1,000 Services; docs/performance.md has the rule for
+# other sizes. Memory follows the cluster and the fleet, so it has no limit here.
 resources:
   requests:
-    cpu: 100m
-    memory: 256Mi
+    cpu: 250m
+    memory: 1536Mi
 
 # A node that runs the proxy can read its token, so it must not be an edge node.
 # Whatever you set here, the chart also rules out nodes with the label

@@ -205,15 +205,19 @@ func (s *Stream) sourceOf(t transition, lenders []lender) (from *Stream, wait bo
 		return nil, false
 	}
 	for _, l := range lenders {
-		e := l.entry(t.id)
 		if t.want == nil {
 			wait = wait || l.awaited && l.deletesNext(t)
 			continue
 		}
+		behind := l.phase < phaseSyncing || t.want.version >= l.unsentFrom
+		if behind && !l.awaited {
+			continue // spares a first sync most of its look-ups
+		}
+		e := l.entry(t.id)
 		if e.want != t.want {
 			continue
 		}
-		if l.phase < phaseSyncing || e.change != nil || t.want.version >= l.unsentFrom {
+		if behind || e.change != nil {
 			wait = wait || l.awaited
 			continue
 		}

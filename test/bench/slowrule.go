@@ -8,12 +8,18 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// slowRule takes long over one slice, once for each node, and changes nothing.
-func slowRule(slice string) map[string]any {
-	return map[string]any{
-		"type": "cel", "name": "slow", "resources": []string{"endpointslices.discovery.k8s.io"}, "drop": true, "costLimit": 100_000_000,
-		"match": fmt.Sprintf("object.metadata.name == %q && node.name != '' && lists.range(200).exists(a, lists.range(200).exists(b, a + b < 0))", slice),
+// slowRules take long over one slice, once for each node, and change nothing. A rule that
+// passed its time limit would hold the slice, so the work is split, and less in a small run.
+func slowRules(slice string, nodes int) (rules []map[string]any) {
+	const count = 4
+	match := fmt.Sprintf("object.metadata.name == %q && node.name != '' && lists.range(%d).exists(a, lists.range(%[2]d).exists(b, a + b < 0))", slice, nodes*5/2)
+	for i := range count {
+		rules = append(rules, map[string]any{
+			"type": "cel", "name": fmt.Sprint("slow-", i), "resources": []string{"endpointslices.discovery.k8s.io"},
+			"match": match, "drop": true, "costLimit": 100_000_000,
+		})
 	}
+	return rules
 }
 
 // waits are the seconds until a pod's change has reached its node and a scrape
@@ -26,7 +32,7 @@ func (s *site) measureSlowRule(ctx context.Context) error {
 	if err := s.createPods(ctx, 1, func(int) placement { return pod }); err != nil {
 		return err
 	}
-	setup := proxySetup{Filters: []map[string]any{slowRule(slice)}}
+	setup := proxySetup{Filters: slowRules(slice, s.sample())}
 	return s.throughProxy(ctx, s.sample(), setup, func(f *edgeFleet) error {
 		// Each node's first replica is of the slices, and its second of its pods.
 		err := f.watch(ctx, func(node int) []watch {

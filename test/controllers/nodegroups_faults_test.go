@@ -159,8 +159,9 @@ func TestNodeGroupsWarnWhileTheControllerIsOff(t *testing.T) {
 			t.Errorf("got %d warnings, want one for each group:\n%s", got, r.logged())
 		}
 	}
-	// For each replica a probe, two lists, two watches and three Events.
-	if got := requests.Load(); got > 16 {
+	// For each replica a probe, three Events, and for each of two resources a list, a watch
+	// and the short watch that finds its last change.
+	if got := requests.Load(); got > 20 {
 		t.Errorf("%d requests", got)
 	}
 	g.labelled("done=labelled!")

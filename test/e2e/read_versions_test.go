@@ -360,9 +360,12 @@ func (w *writer) testLastState() {
 	w.sameEvents(events, options, 5)
 }
 
-// The get's response is large, and the patch's overtakes it.
+// The get's response is large, and the patch's overtakes it. Its bulk is bookkeeping,
+// since the rest of a response comes as a delta against the agent's copy.
 func (w *writer) testLateGet() {
-	w.create("a", randomText(200_000))
+	const annotate = `{"data":{"value":%q},"metadata":{"annotations":{"` + corev1.EndpointsLastChangeTriggerTime + `":%q}}}`
+	w.create("a", "0")
+	w.patch("a", fmt.Sprintf(annotate, "1", randomText(190_000)))
 	w.list(metav1.ListOptions{})
 	var before int64
 	if w.edge != nil {
@@ -382,7 +385,7 @@ func (w *writer) testLateGet() {
 		}
 		return nil
 	})
-	current := w.set("a", "2")
+	current := w.patch("a", fmt.Sprintf(annotate, "2", ""))
 	get.Wait()
 	rig.Check(w, failure)
 

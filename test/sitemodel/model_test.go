@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -143,11 +144,18 @@ func heal(w *world, _ *node, _ *rand.Rand) string {
 	return "and all others have a whole network"
 }
 
+// simulate runs a test on synctest's clock, one goroutine at a time. The timers of a bubble
+// share one state in Go 1.26's race detector, which can crash when two threads fire them.
+func simulate(t *testing.T, test func(*testing.T)) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, test)
+}
+
 // A seed fixes the steps and their times, but not the agents' own random choices.
 func TestModel(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { runModel(t, rand.New(rand.NewPCG(seed, 0))) })
+			simulate(t, func(t *testing.T) { runModel(t, rand.New(rand.NewPCG(seed, 0))) })
 		})
 	}
 }
@@ -194,7 +202,7 @@ func runModel(t *testing.T, random *rand.Rand) {
 }
 
 func TestPeersThatShareNoNetworkCostTheLinkLittle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	simulate(t, func(t *testing.T) {
 		w := newWorld(t)
 		w.network.routed = true
 		w.network.setBroken(func(_, _ netip.Addr) bool { return true })

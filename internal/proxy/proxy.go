@@ -197,7 +197,7 @@ func newProxy(opts Options) (p *proxy, err error) {
 	p.cache = cache.New(client, cache.Options{
 		Linger: cfg.GracePeriod.Duration, Metadata: metadataClient, Log: p.Log,
 		// Nodes use few of a cluster's, and those by name.
-		Sparse: []schema.GroupResource{{Resource: "secrets"}, {Resource: "configmaps"}},
+		Sparse: &[]schema.GroupResource{{Resource: "secrets"}, {Resource: "configmaps"}},
 	})
 	p.ledger = traffic.New(p.groupOf)
 	if !cfg.AccessRecheckEach {

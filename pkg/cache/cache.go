@@ -39,7 +39,8 @@ type Options struct {
 	Linger time.Duration
 	Log    *slog.Logger
 	// Sparse names the resources whose objects are whole only while Store.Select asks for them.
-	Sparse []schema.GroupResource
+	// It is a pointer so that Options stay comparable.
+	Sparse *[]schema.GroupResource
 	// Metadata is a client of the same cluster, for the lists that need no bodies.
 	// Without it those lists transfer the bodies too.
 	Metadata metadata.Interface
@@ -97,7 +98,7 @@ func (c *Cache) Acquire(resource schema.GroupVersionResource) *Store {
 		} else if c.ctx.Err() == nil {
 			var ctx context.Context
 			ctx, s.stop = context.WithCancel(c.ctx)
-			if slices.Contains(c.opts.Sparse, resource.GroupResource()) {
+			if c.opts.Sparse != nil && slices.Contains(*c.opts.Sparse, resource.GroupResource()) {
 				s.sparse = newSparse()
 				c.informers.Go(func() { s.fetchBatches(ctx) })
 			}

@@ -90,7 +90,7 @@ func testResuming(t *testing.T, cluster *rig.Cluster) {
 		writeElsewhere()
 	}
 	late := newWatched(t, cluster.Config, limitRanges, cache.Options{})
-	sparse := newWatched(t, cluster.Config, limitRanges, cache.Options{Sparse: []schema.GroupResource{limitRanges.GroupResource()}})
+	sparse := newWatched(t, cluster.Config, limitRanges, cache.Options{Sparse: &[]schema.GroupResource{limitRanges.GroupResource()}})
 	defer rig.Must(sparse.Select(ctx, cache.Query{Name: "b"}))(t)()
 	stores := []watched{w, late, sparse}
 	passed := writeElsewhere()
@@ -212,7 +212,7 @@ func TestARestoreIsNoticedWhenTheWatchTimesOut(t *testing.T) {
 						server.oldest = len(server.log)
 					}
 					if mode == "sparse" {
-						opts.Sparse = []schema.GroupResource{configMaps.GroupResource()}
+						opts.Sparse = &[]schema.GroupResource{configMaps.GroupResource()}
 					}
 					objects := cache.New(server, opts)
 					defer objects.Close()

@@ -32,7 +32,7 @@ func testSparse(t *testing.T, cluster *rig.Cluster) {
 	for i := range count {
 		rig.Check(t, put(i, "1"))
 	}
-	w := newWatched(t, cluster.Config, secrets, cache.Options{Sparse: []schema.GroupResource{secrets.GroupResource()}})
+	w := newWatched(t, cluster.Config, secrets, cache.Options{Sparse: &[]schema.GroupResource{secrets.GroupResource()}})
 	named := func(i int) cache.Query { return cache.Query{Namespace: "default", Name: "s" + strconv.Itoa(i)} }
 	whole := func(want int) error {
 		got := 0

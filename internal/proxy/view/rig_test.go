@@ -132,7 +132,7 @@ type rig struct {
 // newRig has no chain yet. With a nil cluster the test fills the cache itself, by put.
 func newRig(t *testing.T, cluster dynamic.Interface) *rig {
 	r := &rig{T: t, revoke: map[string]func(error){}}
-	objects := cache.New(cluster, cache.Options{Sparse: []schema.GroupResource{banners.GroupResource()}})
+	objects := cache.New(cluster, cache.Options{Sparse: &[]schema.GroupResource{banners.GroupResource()}})
 	r.views = New(Options{
 		Cache: objects, Cluster: fakeCluster{}, Access: r, Events: r, Ledger: traffic.New(func(string) string { return "" }),
 		Metrics: metrics.New(prometheus.NewRegistry()), ConcurrentSyncs: 2, Log: slog.New(slog.DiscardHandler),

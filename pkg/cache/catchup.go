@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 // A caller of CatchUp may name any version, so a version that does not arrive is no
@@ -114,7 +116,7 @@ func (a *attempt) verifyClaims(ctx context.Context) error {
 		spaced := time.After(verifySpacing)
 		found := a.verify(ctx)
 		if found == outOfStep || found == unproven && a.unproven.take() {
-			receive(ctx, time.After(time.Until(a.began.Add(relistSpacing))))
+			sleep.For(ctx, time.Until(a.began.Add(relistSpacing)))
 			return fmt.Errorf("%w: it does not reach a version that is waited for", errRelist)
 		}
 		if !receive(ctx, spaced) {

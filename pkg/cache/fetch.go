@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 const (
@@ -67,7 +69,7 @@ func (s *Store) fetchBatches(ctx context.Context) {
 		b.err = s.fetch(ctx, slices.Collect(maps.Values(b.stubs)), "", s.adjustBody)
 		close(b.done)
 		if b.err != nil {
-			receive(ctx, time.After(minRetry))
+			sleep.For(ctx, minRetry)
 		}
 	}
 }

@@ -12,6 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"edgeproxy.io/edgeproxy/internal/sleep"
 )
 
 const (
@@ -84,10 +86,7 @@ func (s *Store) inform(ctx context.Context) {
 				log.Warn("cannot list and watch; retrying", "error", err)
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(backoff.Step()):
-		}
+		sleep.For(ctx, backoff.Step())
 	}
 }
 

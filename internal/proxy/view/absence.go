@@ -1,8 +1,6 @@
 package view
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"edgeproxy.io/edgeproxy/pkg/transport"
@@ -54,7 +52,7 @@ func (w *worker) endAbsence(node string) {
 }
 
 func (w *worker) endAbsences() {
-	for _, node := range slices.Collect(maps.Keys(w.absent)) {
+	for node := range w.absent {
 		w.endAbsence(node)
 	}
 }

@@ -151,7 +151,7 @@ func (w *worker) adopt(next *chainState) {
 		})
 		for name, t := range w.nodes {
 			// The old chain may have had no reason to follow the nodes.
-			t.Target = filter.NewTarget(name, w.snapshot.Get(filter.Nodes(), cache.Key{Name: name}))
+			t.Target = w.readTarget(name)
 		}
 		for _, sel := range old {
 			for _, s := range sel.subscriptions() {

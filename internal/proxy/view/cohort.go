@@ -95,6 +95,11 @@ func (w *worker) targetOf(name string) *filter.Target {
 	if t := w.nodes[name]; t != nil {
 		return t.Target
 	}
+	return w.readTarget(name)
+}
+
+// readTarget is targetOf without the targets that subscriptions already have.
+func (w *worker) readTarget(name string) *filter.Target {
 	return filter.NewTarget(name, w.snapshot.Get(filter.Nodes(), cache.Key{Name: name}))
 }
 

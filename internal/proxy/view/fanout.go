@@ -72,7 +72,7 @@ func (w *worker) nodeChanged(key cache.Key) {
 		return
 	}
 	old := t.Target
-	t.Target = filter.NewTarget(key.Name, w.snapshot.Get(filter.Nodes(), key))
+	t.Target = w.readTarget(key.Name)
 	if w.chain.chain.Distinguishes(old, t.Target) {
 		for _, s := range t.subscriptions {
 			w.rejoin(s)

@@ -8,7 +8,11 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"edgeproxy.io/edgeproxy/internal/wire/agentstatus"
 	"edgeproxy.io/edgeproxy/test/rig"
@@ -112,4 +116,30 @@ func TestAKillLosesNothingThatWasShown(t *testing.T) {
 		}
 		s.restore(e)
 	}
+}
+
+// The cluster has the word that is lost, so kubelet has no cause to repeat it.
+func TestAWordThatAKillLostIsRecovered(t *testing.T) {
+	b := newBacked(t)
+	b.Disk = rig.NewDisk(b.DataDir)
+	rig.Check(t, b.Restart(t.Context()))
+	b.cut(b.edge)
+	b.report(b.Clients, "own", statusPatch(corev1.ConditionFalse, "10.0.0.9")).is(http.StatusServiceUnavailable)
+	b.awaitOnDisk(b.edge, "10.0.0.9", true)
+	b.restore(b.edge)
+
+	b.Disk.Hang()
+	b.await(b.Clients, b.slices, http.StatusOK, "10.0.0.9")
+	b.report(b.Clients, "own", statusPatch(corev1.ConditionFalse, "10.0.0.8")).is(http.StatusOK)
+	b.report(b.Clients, "own", statusPatch(corev1.ConditionTrue, "10.0.0.1")).is(http.StatusOK)
+	b.Kill()
+	b.Disk = nil
+	rig.Check(t, b.Restart(t.Context()))
+	b.same("the endpoints after the kill", b.served(), `[["10.0.0.9",false],["10.0.0.2",true]]`)
+
+	config := rest.CopyConfig(b.Config)
+	config.UserAgent = kubeletAgent
+	pods := rig.Must(kubernetes.NewForConfig(config))(t).CoreV1().Pods("")
+	defer rig.Must(pods.Watch(t.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + b.Node}))(t).Stop()
+	rig.Eventually(t, func() error { return differs("the endpoints", b.served(), allReady) })
 }

@@ -57,9 +57,15 @@ type podWorker struct {
 	pending bool // the cluster has yet to acknowledge the word
 }
 
-func newKubelet(r *recorder, agent *rig.Agent, index int) (*kubelet, error) {
+func kubeletConfig(agent *rig.Agent) *rest.Config {
 	config := rest.CopyConfig(agent.Config)
-	config.UserAgent, config.ContentType = "kubelet/v1.34.3 (linux/amd64) kubernetes/simulated", runtime.ContentTypeProtobuf
+	config.UserAgent = "kubelet/v1.34.3 (linux/amd64) kubernetes/simulated"
+	return config
+}
+
+func newKubelet(r *recorder, agent *rig.Agent, index int) (*kubelet, error) {
+	config := kubeletConfig(agent)
+	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := typedcorev1.NewForConfig(config)
 	if err != nil {
 		return nil, err

@@ -58,7 +58,7 @@ func (r *recorder) observe(ctx context.Context, name string, agent *rig.Agent, p
 	} {
 		o.name, o.query.Node, o.client, o.recorder = name+"/"+role, agent.Node, clientFor(agent.Clients, o.query.Resource), r
 		if role == kubeletRole {
-			o.client = agent.Dynamic.Resource(corev1.SchemeGroupVersion.WithResource("pods"))
+			o.client = dynamic.NewForConfigOrDie(kubeletConfig(agent)).Resource(corev1.SchemeGroupVersion.WithResource("pods"))
 		}
 		r.with(func(h *check.History) {
 			h.Observers[o.name] = check.Observer{Query: o.query, Agent: name, Passing: passing}

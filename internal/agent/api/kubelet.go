@@ -24,16 +24,19 @@ func (q *request) listenToKubelet() {
 	if q.caller != q.Store.Node || !q.info.Is("pods") {
 		return
 	}
-	// People use the node's kubeconfig too, and their gets say nothing.
-	isKubelet := strings.HasPrefix(q.r.UserAgent(), "kubelet")
 	switch {
 	case q.info.Verb == "patch" && q.info.Subresource == "status" && !q.info.Query.Has("dryRun"):
 		q.Link = linkFunc(q.sendStatus)
-	case isKubelet && q.info.Verb == "get" && q.info.Subresource == "":
+	case q.isKubelet() && q.info.Verb == "get" && q.info.Subresource == "":
 		q.listenToGet()
-	case isKubelet && q.isFirstRead():
+	case q.isKubelet() && q.isFirstRead():
 		q.Store.KubeletStarted()
 	}
+}
+
+// isKubelet tells kubelet from the people who use the node's kubeconfig too, and whose reads say nothing.
+func (q *request) isKubelet() bool {
+	return q.caller == q.Store.Node && strings.HasPrefix(q.r.UserAgent(), "kubelet")
 }
 
 // isFirstRead reports whether the request is an informer's first. Later ones name
@@ -47,6 +50,7 @@ func (q *request) isFirstRead() bool {
 func (q *request) listenToGet() {
 	live := false
 	q.Link = linkFunc(func(ctx context.Context, request transport.Request) (transport.Response, error) {
+		defer q.Store.KubeletWaits()()
 		response, err := q.Uplink.DoUnlessSilent(ctx, request)
 		live = !unanswered(response, err)
 		return response, err
@@ -55,6 +59,7 @@ func (q *request) listenToGet() {
 }
 
 func (q *request) sendStatus(ctx context.Context, request transport.Request) (transport.Response, error) {
+	defer q.Store.KubeletWaits()()
 	answered := q.kubelet.Patch(q.info.Key(), types.PatchType(apirequest.MediaType(request.Header)), request.Body)
 	response, err := q.Uplink.DoUnlessSilent(ctx, request)
 	if len(request.Body) > transport.MaxRequestBody { // it is cut short

@@ -93,6 +93,5 @@ func (w *staleWriter) stale() bool {
 }
 
 func (q *request) wantsWarning() bool {
-	isKubelet := q.caller == q.Store.Node && strings.HasPrefix(q.r.UserAgent(), "kubelet/")
-	return !isKubelet || q.kubeletWarnings.Allow()
+	return !q.isKubelet() || q.kubeletWarnings.Allow()
 }

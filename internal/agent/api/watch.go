@@ -84,6 +84,9 @@ func (w *eventWriter) resume(ctx context.Context, c *store.Collection, opts *int
 }
 
 func (w *eventWriter) follow(ctx context.Context, c *store.Collection, opts *internalversion.ListOptions, version uint64) {
+	if w.isKubelet() {
+		defer c.KubeletFollows()()
+	}
 	timeout := wait.Jitter(defaultWatchTimeout, 1)
 	if opts.TimeoutSeconds != nil && *opts.TimeoutSeconds > 0 {
 		timeout = time.Duration(min(*opts.TimeoutSeconds, 1<<31)) * time.Second

@@ -68,7 +68,7 @@ func (l *Layer) Load(key string, value []byte) error {
 	if !isReport || !named {
 		return fmt.Errorf("%q is no key of the local layer", key)
 	}
-	r := &report{}
+	r := &report{doubt: doubt{doubted: true}}
 	if err := json.Unmarshal(value, r); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -55,6 +56,9 @@ func (l *Layer) SetPod(key types.NamespacedName, streamed []byte) {
 	}
 	if previous == nil || previous.Metadata.UID != pod.Metadata.UID {
 		previous = pod
+	}
+	if r := l.reports[key]; r != nil && r.doubted && !equality.Semantic.DeepEqual(previous.Status, pod.Status) {
+		r.unopposed = 0
 	}
 	// A watch may bring the outcome of kubelet's patch before the response does. The
 	// endpoints then still have the pod as it was, so that must not be forgotten.

@@ -14,6 +14,7 @@ func (l *Layer) Presume(key types.NamespacedName, status *corev1.PodStatus) {
 	if r == nil {
 		return // the cluster's copy is served anyway
 	}
+	r.doubt = doubt{}
 	if !r.Rebooted && equality.Semantic.DeepEqual(r.Status, status) {
 		status = nil
 	}

@@ -50,6 +50,7 @@ type report struct {
 	// settled is for how long the cluster has agreed, or else disagreed.
 	settled time.Duration
 	agreed  bool
+	doubt
 }
 
 // Report is a status that kubelet has given one of its pods.

@@ -14,8 +14,8 @@ import (
 	"edgeproxy.io/edgeproxy/pkg/transport"
 )
 
-// This file has every way in which the local layer changes, each with the served
-// objects that depend on it.
+// This file and kubelet.go have every way in which the local layer changes, each with
+// the served objects that depend on it.
 
 // Report takes kubelet's word on one of the node's pods.
 func (s *Store) Report(word local.Report) {

@@ -77,6 +77,7 @@ type Store struct {
 	refusedTokens  chan struct{}
 	siteReportDue  chan struct{}
 	budgetWarnings rate.Sometimes
+	kubelet        kubeletRequests
 
 	// mu guards the rest, and every collection.
 	mu          sync.Mutex

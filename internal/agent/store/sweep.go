@@ -63,6 +63,7 @@ func (s *Store) sweep(elapsed time.Duration) map[responses.Key]string {
 	for _, c := range s.collections {
 		c.trim()
 	}
+	s.sweepDoubts(elapsed)
 	if s.link != online {
 		return nil
 	}

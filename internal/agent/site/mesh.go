@@ -1,6 +1,7 @@
 package site
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -28,9 +29,9 @@ const (
 
 // keepConnected dials a peer while it has no connection, and watches the one that it has.
 func (s *Site) keepConnected(ctx context.Context, p *peer) {
-	var pause time.Duration
+	var pause, headStart time.Duration
 	if s.Node > p.Node {
-		pause = secondDialler
+		headStart = secondDialler
 	}
 	for ctx.Err() == nil {
 		if c := s.connectionTo(p); c != nil {
@@ -44,7 +45,7 @@ func (s *Site) keepConnected(ctx context.Context, p *peer) {
 		case <-ctx.Done():
 			return
 		case <-p.attention:
-		case <-time.After(wait.Jitter(pause, 0.5)):
+		case <-time.After(wait.Jitter(cmp.Or(pause, headStart), 0.5)):
 		}
 		if s.connectionTo(p) != nil {
 			continue

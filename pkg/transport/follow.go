@@ -72,11 +72,20 @@ func (s *Stream) viewChanged(id ID, old cell, o *Object, removedAt *uint64) {
 	if !differs {
 		e = s.entryFor(old)
 	}
-	if removedAt != nil {
+	switch {
+	case s.suspension != nil:
+		s.suspension.note(id, e.want, removedAt)
+		s.change(id, e, o)
+	case removedAt != nil:
 		s.remove(id, e, *removedAt)
-	} else {
+	default:
 		s.change(id, e, o)
 	}
+	s.touch()
+}
+
+// touch has the next Flush schedule the stream. It needs the catalog's lock and the session's.
+func (s *Stream) touch() {
 	if !s.touched {
 		s.touched = true
 		s.catalog.touched = append(s.catalog.touched, s)

@@ -105,6 +105,9 @@ func (h *fakeHandler) set(name string, object *Object) {
 
 // recordingSink is a Sink that keeps what it is told.
 type recordingSink struct {
+	// check, if set, sees each item.
+	check func(Item)
+
 	mu       sync.Mutex
 	items    map[string]Item
 	syncs    int
@@ -118,6 +121,9 @@ func (c *recordingSink) Update(u Update) {
 		c.items = map[string]Item{}
 	}
 	for _, item := range u.Items {
+		if c.check != nil {
+			c.check(item)
+		}
 		c.items[item.Key.Name] = item
 		if item.JSON == nil {
 			delete(c.items, item.Key.Name)

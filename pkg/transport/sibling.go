@@ -278,7 +278,7 @@ func (b *batch) takeRiders() {
 	}
 	for _, r := range s.family.streams {
 		mayRide := r != s && r.phase == phaseLive && (r.caller != nodeCaller || s.caller == nodeCaller) && (!r.inFlight || r.carrier == s.caller)
-		if !mayRide || r.pending() < len(b.transitions) || r.announced != 0 {
+		if !mayRide || r.suspension != nil || r.pending() < len(b.transitions) || r.announced != 0 {
 			continue
 		}
 		if len(r.round.transitions) == 0 {

@@ -39,7 +39,9 @@ type Stream struct {
 	// gotAll says that the node then got the very bytes of every object.
 	gotAll bool
 
-	touched bool // in catalog.touched; guarded by session.mu
+	// Guarded by session.mu.
+	touched    bool       // in catalog.touched
+	suspension suspension // nil unless it is suspended
 }
 
 type phase uint8
@@ -275,6 +277,9 @@ func (s *Stream) reconcile(inv inventory) {
 }
 
 func (s *Stream) hasOutput() bool {
+	if s.suspension != nil {
+		return false
+	}
 	waiting := s.changes.Len() > 0 || len(s.round.transitions) > 0 || s.announced != 0
 	return s.phase == phaseSummaryDue || s.phase == phaseSyncing || s.phase == phaseLive && waiting
 }

@@ -106,7 +106,11 @@ func (p *lanePair) subscribe(name string) {
 		old.Close()
 	}
 	query := testQuery
-	query.LabelSelector, p.sinks[name] = name, &recordingSink{}
+	query.LabelSelector, p.sinks[name] = name, &recordingSink{check: func(item Item) {
+		if strings.Contains(string(item.JSON), "interim") {
+			p.t.Fatalf("%s got what its view had only while it was suspended", name)
+		}
+	}}
 	p.subs[name] = p.client.Subscribe(SubscribeOptions{Query: query, Token: tokens[name], Sink: p.sinks[name]})
 }
 
@@ -172,7 +176,8 @@ func (p *lanePair) mustAgree() {
 }
 
 // Whatever the order of edits, messages and reconnects, each copy ends up as its view, no
-// delta misses its base, and no copy ever has what only another's view had.
+// delta misses its base, and no copy ever has what only another's view had, or its
+// own while it was suspended.
 func TestAnyInterleavingOfViewsConverges(t *testing.T) {
 	names, callers := rapid.SampledFrom([]string{"a", "b", "c", "d"}), rapid.SampledFrom(slices.Sorted(maps.Keys(tokens)))
 	contents := rapid.SampledFrom([]string{"x", strings.Repeat("long ", 300) + "1", strings.Repeat("long ", 300) + "2"})
@@ -216,6 +221,33 @@ func TestAnyInterleavingOfViewsConverges(t *testing.T) {
 					if current, _ := s.view.lookup(o.id); sameTag(current.object, o) {
 						s.Refresh(o.id, o)
 					}
+				}
+			},
+			"suspend": func(t *rapid.T) {
+				p.deliverUp() // no stream may start meanwhile
+				name := callers.Draw(t, "caller")
+				for s := range p.views.leaves {
+					if s.Query().LabelSelector == name {
+						defer s.Suspend()()
+					}
+				}
+				view, id := p.views.views[name], anyID(t)
+				version++
+				interim := testObject(names.Draw(t, "name"), "interim", version, true)
+				view.Set(interim.id, interim)
+				p.views.catalog.Flush()
+				for range rapid.IntRange(0, 4).Draw(t, "steps") {
+					step(t)
+					p.deliverUp()
+				}
+				version++
+				anyView(t).Remove(id, uint64(version))
+				set(t)
+				if rapid.Bool().Draw(t, "removed") {
+					version++
+					view.Remove(interim.id, uint64(version))
+				} else {
+					view.Inherit(interim.id)
 				}
 			},
 			"reload":      func(t *rapid.T) { p.views.replaceRoot(map[string]*Object{"1": draw(t), "2": draw(t)}) },

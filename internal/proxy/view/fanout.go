@@ -23,16 +23,20 @@ func (w *worker) apply(changes []*queued) {
 			w.nextShared.Advance(change.Change)
 		}
 	}
+	// A result for a node's former labels, or for its new ones before the change, belongs
+	// to no moment of the cluster. It may lack the node's own endpoints, say.
+	moving := w.retarget(changes)
+	for _, s := range moving {
+		defer s.stream.Suspend()()
+	}
 	for i, change := range changes {
 		if change.Resource == w.resource() {
 			w.objectChanged(change, concerns[i])
 			w.catalog.Flush()
 		}
 	}
-	for _, change := range changes {
-		if change.Resource == filter.Nodes() {
-			w.nodeChanged(change.Key())
-		}
+	for _, s := range moving {
+		w.rejoin(s)
 	}
 	for i := range stale {
 		for _, outdated := range stale[i].Objects {
@@ -64,20 +68,22 @@ func (w *worker) objectChanged(change *queued, concerns audienceTest) {
 	}
 }
 
-// nodeChanged follows a change to a Node object. A heartbeat changes nothing that
-// the chain reads, and recomputes nothing.
-func (w *worker) nodeChanged(key cache.Key) {
-	t := w.nodes[key.Name]
-	if t == nil {
-		return
-	}
-	old := t.Target
-	t.Target = w.readTarget(key.Name)
-	if w.chain.chain.Distinguishes(old, t.Target) {
-		for _, s := range t.subscriptions {
-			w.rejoin(s)
+// retarget follows the changes to Node objects, and returns the subscriptions that must
+// find their cohorts again. A heartbeat changes nothing that the chain reads, and moves none.
+func (w *worker) retarget(changes []*queued) (moving []*subscription) {
+	for _, change := range changes {
+		name := change.Key().Name
+		t := w.nodes[name]
+		if change.Resource != filter.Nodes() || t == nil {
+			continue
+		}
+		old := t.Target
+		t.Target = w.readTarget(name)
+		if w.chain.chain.Distinguishes(old, t.Target) {
+			moving = append(moving, t.subscriptions...)
 		}
 	}
+	return moving
 }
 
 // update is what a view is to have under an ID. version is set if the object's own change is the cause.

@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
@@ -49,10 +50,13 @@ var (
 //	fail    the filter fails
 //	name    the value is the node's name
 //	banner  the value is the label "text" of the banner that is named like the site
+//	peers   the value is "peers:" and the names of the site's nodes
+//	wait    the filter waits until it can receive from the channel
 type bySite struct {
 	prefix string // of every value
 	runs   atomic.Int64
 	gate   sync.RWMutex // holds the runs up while it is locked
+	wait   chan struct{}
 }
 
 func (*bySite) Spec() filter.Spec {
@@ -77,6 +81,10 @@ func (f *bySite) Apply(u *unstructured.Unstructured, r *filter.Reader) (filter.R
 		value = r.Node().Name()
 	case "banner":
 		value, _ = r.Object(banners, "", site).Label("text")
+	case "peers":
+		value = "peers:" + strings.Join(sets.List(r.NodesLabelled("site", site)), "+")
+	case "wait":
+		<-f.wait
 	}
 	return f.give(u, value), nil
 }
@@ -272,6 +280,7 @@ type subscriber struct {
 
 	// Guarded by rig.mu.
 	received map[string]string // since the last want: the label "value" by name, or "deleted"
+	history  []string          // all that it has received, as in "a=1"
 	synced   bool
 	failure  error
 }
@@ -287,7 +296,7 @@ func (s *subscriber) Update(u transport.Update) {
 			case gjson.GetBytes(item.JSON, "metadata.deletionTimestamp").Exists():
 				value += ",terminating"
 			}
-			s.received[item.Key.Name] = value
+			s.received[item.Key.Name], s.history = value, append(s.history, item.Key.Name+"="+value)
 		}
 	})
 }

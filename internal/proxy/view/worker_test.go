@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +81,33 @@ func TestUpdatesThatWaitForASlowFilterMerge(t *testing.T) {
 	r.wantRuns(2)
 }
 
+func TestANodeThatMovesGetsNothingOfItsFormerCohort(t *testing.T) {
+	r := newSites(t)
+	r.filter.wait = make(chan struct{})
+	r.put(pods, "follows", `data: {north: x}`)
+	r.put(pods, "goes", `data: {north: x}`)
+	n1, n2 := r.subscribe("n1", allPods, "follows=x goes=x"), r.subscribe("n2", allPods, "follows=x goes=x")
+	r.locked(func() { n1.history = nil })
+
+	r.views.subscriptions()[0].worker.do(func() {
+		r.queue(filter.Nodes(), "n1", `metadata: {labels: {site: south}}`)
+		r.queue(pods, "follows", `data: {south: z}`)
+		r.queue(pods, "goes", `data: {north: peers}`)
+		r.views.Cache.Store(pods).Delete(cache.Key{Name: "goes"})
+		r.queue(pods, "web", `data: {north: peers, south: peers}`)
+		r.queue(pods, "slow", `data: {north: wait}`)
+	})
+	r.eventually("the node that stays has the changes", func() bool { return n2.has("web", "peers:n2") })
+	r.check(r.server.Session("n1").Confirm(t.Context()))
+	close(r.filter.wait)
+	n1.await()
+	r.locked(func() {
+		if got, want := slices.Sorted(slices.Values(n1.history)), []string{"follows=z", "goes=deleted", "web=peers:n1+s1"}; !slices.Equal(got, want) {
+			t.Errorf("n1 received %q, want %q", got, want)
+		}
+	})
+}
+
 func TestAViewOutlivesItsLinkForAWhile(t *testing.T) {
 	r := newSites(t)
 	r.views.Linger = time.Hour
@@ -99,6 +128,7 @@ func TestAViewOutlivesItsLinkForAWhile(t *testing.T) {
 }
 
 // After any run of changes, in batches of any size, each node has what a plain run of the chain gives it.
+// On the way, it is never given peers among which it is missing.
 func TestViewsAgreeWithTheChain(t *testing.T) {
 	seed := rand.Uint64()
 	random := rand.New(rand.NewPCG(seed, 0))
@@ -110,7 +140,7 @@ func TestViewsAgreeWithTheChain(t *testing.T) {
 	for node, q := range queries {
 		subscribers[node] = r.subscribe(node, q, "")
 	}
-	entry := func() string { return pick(`""`, "x", "z", "name", "banner") }
+	entry := func() string { return pick(`""`, "x", "z", "name", "banner", "peers") }
 	change := func() {
 		switch pod := pick("a", "b", "c"); random.IntN(7) {
 		case 0:
@@ -155,7 +185,11 @@ func TestViewsAgreeWithTheChain(t *testing.T) {
 			}
 			s.await()
 			var got map[string]string
-			r.locked(func() { got = maps.Clone(s.received) })
+			var history []string
+			r.locked(func() { got, history, s.history = maps.Clone(s.received), s.history, nil })
+			if slices.ContainsFunc(history, func(item string) bool { return strings.Contains(item, "peers:") && !strings.Contains(item, node) }) {
+				t.Fatalf("seed %d, round %d: %s received %q", seed, round, node, history)
+			}
 			maps.DeleteFunc(got, func(_, value string) bool { return value == "deleted" })
 			if !maps.Equal(got, want) {
 				t.Fatalf("seed %d, round %d: %s has %v, want %v", seed, round, node, got, want)

@@ -39,6 +39,7 @@ func TestPodFilters(t *testing.T) {
 	t.Run("launch order", f.launchOrder)
 	t.Run("jobs", f.jobs)
 	t.Run("a stop that the link interrupts", f.interruptedStop)
+	t.Run("a word that a kill loses", f.lostWord)
 	t.Run("virtual node", f.virtualNode)
 	t.Run("identity", f.identity)
 	t.Run("reloads and a restart", f.reloads)

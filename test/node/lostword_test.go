@@ -42,11 +42,11 @@ func (f filtered) lostWord(t *testing.T) {
 
 	disk.Hang()
 	rig.Check(t, os.Remove(filepath.Join(e.SharedDir, name)))
-	awaitOnNode("not ready", notReady)
+	awaitOnNode("unready", notReady)
 	before := f.awaitPod(t, name, "not Ready", func(pod *corev1.Pod) bool { return !podReady(pod) })
 	e.link.Restore()
 	f.awaitPod(t, name, "reported", func(pod *corev1.Pod) bool { return pod.ResourceVersion != before.ResourceVersion })
 
 	rig.Check(t, e.agent.Restart(ctx))
-	awaitOnNode("not ready after the kill", notReady)
+	awaitOnNode("unready after the kill", notReady)
 }

@@ -123,12 +123,26 @@ func (v *Views) report(resource schema.GroupVersionResource, u *unstructured.Uns
 
 // Filter runs the chain for an object that did not come from the cache, such as the response to a write.
 func (v *Views) Filter(node string, req filter.Request) filter.Outcome {
-	cs := v.current.Load()
-	req.Cache, req.Target = v.Cache, cs.target(node)
-	outcome := cs.chain.Run(req)
+	req.Cache = v.Cache
+	outcome := v.current.Load().runLive(node, req)
 	if len(outcome.Errors) > 0 {
 		// Warnings are left to subscriptions: this object may be a dry run.
 		v.report(req.Resource, req.Object, filter.Outcome{Held: outcome.Held, Errors: outcome.Errors})
+	}
+	return outcome
+}
+
+// runLive runs the chain on the cache while that goes on. It runs again if the node's labels have
+// changed meanwhile, since a filter would have had the old ones from the target and the new from the cache.
+func (cs *chainState) runLive(node string, req filter.Request) (outcome filter.Outcome) {
+	const maxRuns = 3
+	now := cs.target(node)
+	for range maxRuns {
+		req.Target = now
+		outcome = cs.chain.Run(req)
+		if now = cs.target(node); !cs.chain.Distinguishes(req.Target, now) {
+			break
+		}
 	}
 	return outcome
 }

@@ -69,10 +69,9 @@ func (v *Views) tellMissedDeletions(s *subscription, after uint64) (last uint64)
 	if len(missed) == 0 {
 		return last
 	}
-	cs := v.current.Load()
-	target := cs.target(s.stream.Session().Node())
+	cs, node := v.current.Load(), s.stream.Session().Node()
 	for _, t := range missed {
-		outcome := cs.chain.Run(filter.Request{Cache: v.Cache, Resource: resource, Object: v.Cache.Decode(t.last), Target: target})
+		outcome := cs.runLive(node, filter.Request{Cache: v.Cache, Resource: resource, Object: v.Cache.Decode(t.last)})
 		if outcome.Held || len(outcome.Errors) > 0 {
 			continue
 		}

@@ -108,6 +108,19 @@ func TestANodeThatMovesGetsNothingOfItsFormerCohort(t *testing.T) {
 	})
 }
 
+func TestALiveResponseFollowsAMoveDuringItsFilters(t *testing.T) {
+	r := newSites(t)
+	pod, outcome := r.object("web", `data: {north: peers, south: peers}`), make(chan filter.Outcome)
+	r.filter.gate.Lock()
+	go func() { outcome <- r.views.Filter("n1", filter.Request{Resource: pods, Object: pod}) }()
+	r.eventually("the filter runs", func() bool { return r.filter.runs.Load() > 0 })
+	r.label("n1", "south")
+	r.filter.gate.Unlock()
+	if got, want := (<-outcome).Object.GetLabels()["value"], "peers:n1+s1"; got != want {
+		t.Errorf("n1 gets %q, want %q", got, want)
+	}
+}
+
 func TestAViewOutlivesItsLinkForAWhile(t *testing.T) {
 	r := newSites(t)
 	r.views.Linger = time.Hour

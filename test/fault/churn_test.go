@@ -51,6 +51,11 @@ func (f *fleet) putWith(ctx context.Context, key check.Key, state check.State, f
 	} else if err != nil {
 		return err
 	}
+	if u.GetDeletionTimestamp() != nil {
+		// The API server marks a pod, and then removes it. If a kill or a snapshot came
+		// between the two, it takes any update for the second step.
+		state = check.State{}
+	}
 	return f.write(key, "", func(counter uint64) check.State {
 		if state.Counter = counter; !state.Exists {
 			return check.State{Counter: counter}
